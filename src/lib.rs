@@ -1,0 +1,1 @@
+//! runbell follows HCP Terraform and Terraform Enterprise runs by webhook.
