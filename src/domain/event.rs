@@ -1,0 +1,54 @@
+//! What the event log announces, and positions in it.
+
+use std::{fmt, str::FromStr};
+
+use super::{
+    names::{InvalidName, travels_as_text},
+    notice::NoticeKind,
+    status::Phase,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EventType {
+    RunEntered(Phase),
+    RunUpdated,
+    RunStuck,
+    Workspace(NoticeKind),
+}
+
+impl fmt::Display for EventType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RunEntered(phase) => write!(f, "runbell.run.{phase}"),
+            Self::RunUpdated => f.write_str("runbell.run.updated"),
+            Self::RunStuck => f.write_str("runbell.run.stuck"),
+            Self::Workspace(kind) => write!(f, "runbell.workspace.{kind}"),
+        }
+    }
+}
+
+/// A position in the event log, zero-padded so that it also sorts as text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(pub i64);
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:020}", self.0)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        match text.parse() {
+            Ok(position @ 0..) => Ok(Self(position)),
+            _ => Err(InvalidName::new(text, "a cursor of the event log")),
+        }
+    }
+}
+
+travels_as_text!(
+    Cursor,
+    "A position in the event log: digits, zero-padded to 20."
+);

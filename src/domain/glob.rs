@@ -1,0 +1,67 @@
+//! Patterns over workspaces and event types: `*` stands for any text, and case is ignored.
+
+use super::names::{Organization, Workspace, checked_string, is_word};
+
+checked_string!(
+    /// A pattern over event types, such as `runbell.run.*`.
+    TypePattern, "an event type or a pattern such as runbell.run.*",
+    |text: &str| is_word(text) && (text.starts_with("runbell.") || text.contains('*'))
+);
+checked_string!(
+    /// A pattern over `org/name`, such as `acme/prod-*`.
+    WorkspacePattern, "organization/name or a pattern such as acme/prod-*",
+    |text: &str| is_word(text) && text.contains(['/', '*'])
+);
+
+impl WorkspacePattern {
+    pub fn matches(&self, workspace: &Workspace) -> bool {
+        matches(&self.0.to_lowercase(), &workspace.key())
+    }
+}
+
+/// Which workspaces a query covers. Every part that is given must hold.
+#[derive(Debug, Clone, Default)]
+pub struct WorkspaceFilter {
+    pub organization: Option<Organization>,
+    /// What the caller asked for; empty means all.
+    pub asked: Vec<WorkspacePattern>,
+    /// What the caller may see; `None` means all.
+    pub allowed: Option<Vec<WorkspacePattern>>,
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((prefix, pattern)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, suffix) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    text.strip_prefix(prefix)
+        .and_then(|text| text.strip_suffix(suffix))
+        .and_then(|text| {
+            let mut pieces = middle.split('*');
+            pieces.try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
+        .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_star_is_special() {
+        for (pattern, workspace, expected) in [
+            ("*", "acme/web", true),
+            ("acme/*", "ACME/web", true),
+            ("acme/*", "acme-labs/web", false),
+            ("acme/web", "acme/web-2", false),
+            ("*/prod-*-eu", "acme/prod-db-eu", true),
+            ("acme/a*a", "acme/a", false),
+            ("acme/*b*b*", "acme/ab", false),
+            ("acme/w_b", "acme/web", false),
+        ] {
+            let pattern: WorkspacePattern = pattern.parse().unwrap();
+            let found = pattern.matches(&workspace.parse().unwrap());
+            assert_eq!(found, expected, "{pattern} on {workspace}");
+        }
+    }
+}

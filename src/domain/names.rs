@@ -1,0 +1,207 @@
+//! Ids and names. They are checked once, here, and are then safe in URL paths, SQL and logs.
+
+use std::{fmt, str::FromStr};
+
+const LONGEST: usize = 255;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is not {expected}")]
+pub struct InvalidName {
+    text: String,
+    expected: &'static str,
+}
+
+impl InvalidName {
+    pub(super) fn new(text: &str, expected: &'static str) -> Self {
+        let text = text.chars().take(80).collect();
+        Self { text, expected }
+    }
+}
+
+/// Declares a string type whose every value has passed `$check`.
+macro_rules! checked_string {
+    ($(#[$doc:meta])* $name:ident, $expected:literal, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                self.as_str()
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $crate::domain::names::InvalidName;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                if $check(text.as_str()) {
+                    Ok(Self(text))
+                } else {
+                    Err(Self::Error::new(&text, $expected))
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::domain::names::InvalidName;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(super) use checked_string;
+
+/// Makes a type that has `Display` and `FromStr` travel as that text in JSON.
+macro_rules! travels_as_text {
+    ($name:ident, $description:literal) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(from)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                utoipa::openapi::ObjectBuilder::new()
+                    .schema_type(utoipa::openapi::Type::String)
+                    .description(Some($description))
+                    .into()
+            }
+        }
+    };
+}
+pub(crate) use travels_as_text;
+
+checked_string!(
+    /// TFE's id of a run.
+    RunId, "a run id such as run-CZcmD7eagjhyX0vN", is_id
+);
+checked_string!(
+    /// TFE's id of a workspace. Unlike the name, it never changes.
+    WorkspaceId, "a workspace id such as ws-mD5bmJ8ry3uTzuHi", is_id
+);
+checked_string!(
+    /// An organization's name.
+    Organization, "an organization name", is_name
+);
+
+pub(super) fn is_id(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    is_word(text) && text.chars().all(allowed)
+}
+
+pub fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.len() <= LONGEST && !text.contains(char::is_control)
+}
+
+/// Wider than what TFE allows today, so that a run is not lost if TFE relaxes its rule.
+fn is_name(text: &str) -> bool {
+    is_word(text) && text != "." && text != ".."
+}
+
+impl Organization {
+    /// The form in which names are compared: TFE ignores their case.
+    pub fn key(&self) -> String {
+        self.0.to_lowercase()
+    }
+}
+
+/// A workspace as people name it: `org/name`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Workspace {
+    organization: Organization,
+    name: String,
+}
+
+travels_as_text!(Workspace, "A workspace, as `organization/name`.");
+
+impl Workspace {
+    const EXPECTED: &str = "a workspace in the form organization/name";
+
+    pub fn new(organization: &str, name: &str) -> Result<Self, InvalidName> {
+        if organization.contains('/') || !is_name(organization) || !is_name(name) {
+            let text = format!("{organization}/{name}");
+            return Err(InvalidName::new(&text, Self::EXPECTED));
+        }
+        Ok(Self {
+            organization: organization.parse()?,
+            name: name.to_owned(),
+        })
+    }
+
+    pub fn organization(&self) -> &Organization {
+        &self.organization
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The form in which names are compared: TFE ignores their case.
+    pub fn key(&self) -> String {
+        self.to_string().to_lowercase()
+    }
+}
+
+impl FromStr for Workspace {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let (organization, name) = text
+            .split_once('/')
+            .ok_or_else(|| InvalidName::new(text, Self::EXPECTED))?;
+        Self::new(organization, name)
+    }
+}
+
+impl fmt::Display for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.organization, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_cannot_leave_their_url_segment() {
+        for text in ["", "..", "run-1/../x", "run-1?x", "run 1", "run-\0"] {
+            assert!(text.parse::<RunId>().is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_workspace_needs_both_parts() {
+        for text in ["acme", "acme/", "/web", "acme/..", "acme/a\nb"] {
+            assert!(text.parse::<Workspace>().is_err(), "{text:?}");
+        }
+        assert_eq!("Acme/Web".parse::<Workspace>().unwrap().key(), "acme/web");
+    }
+}

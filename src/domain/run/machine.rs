@@ -1,0 +1,278 @@
+//! The transition function.
+
+use jiff::Timestamp;
+
+use super::{
+    Facts, Miss, Notification, Observation, Rules, Run, Snapshot, Source, Step,
+    order::Position,
+    schedule::{Schedule, next_check},
+    timeline::Timeline,
+};
+use crate::domain::{
+    event::EventType,
+    names::{RunId, Workspace},
+    status::{Phase, Status},
+    time::TimeExt,
+};
+
+/// Applies one observation, and returns the run, with its next check, and the event that this
+/// causes. `None` means that the run is untracked and the observation cannot start it.
+pub fn advance(
+    run: Option<Run>,
+    observation: Observation,
+    rules: &Rules,
+    now: Timestamp,
+) -> Option<(Run, Option<EventType>)> {
+    let run = run.or_else(|| untouched(&observation, rules, now))?;
+    let mut machine = Machine { run, rules, now };
+    let event = match observation {
+        Observation::Webhook(notification) => machine.webhook(*notification),
+        Observation::Read {
+            snapshot,
+            version_before,
+        } => machine.read(*snapshot, version_before),
+        _ if machine.run.is_final() => None,
+        Observation::Missed(miss) => machine.missed(miss),
+        Observation::Queue { blocked } => machine.queued(blocked),
+        Observation::Overtaken => machine.overtaken(),
+        Observation::Watched { until } => machine.watched(until),
+    };
+    Some((machine.run, event))
+}
+
+/// A run at version 0, which the observation that introduces it will move to its first status.
+fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option<Run> {
+    let blank = |id: &RunId, workspace: &Workspace, facts: &Facts, status: &Status| Run {
+        id: id.clone(),
+        workspace: workspace.clone(),
+        facts: facts.clone(),
+        status: status.clone(),
+        phase: Phase::Unknown,
+        updated_at: facts.created_at,
+        finished_at: None,
+        version: 0,
+        timeline: Timeline::default(),
+        furthest: Position {
+            status: status.clone(),
+            phase: Phase::Unknown,
+            is_final: false,
+            at: Timestamp::MIN,
+        },
+        schedule: Schedule::default(),
+    };
+    match observation {
+        // A replay verifies for ever, and must not bring back a run that retention removed.
+        Observation::Webhook(it) if it.at < now.minus(rules.retention) => None,
+        Observation::Webhook(it) => Some(blank(&it.run_id, &it.workspace, &it.facts, &it.status)),
+        Observation::Read { snapshot: it, .. } => {
+            let workspace = it.workspace.as_ref()?;
+            Some(blank(&it.run_id, workspace, &it.facts, &it.status))
+        }
+        _ => None,
+    }
+}
+
+struct Machine<'a> {
+    run: Run,
+    rules: &'a Rules,
+    now: Timestamp,
+}
+
+impl Machine<'_> {
+    fn webhook(&mut self, notification: Notification) -> Option<EventType> {
+        let statuses = &self.rules.statuses;
+        let trigger = notification.trigger.as_ref();
+        let status_is_known = statuses.knows(&notification.status);
+        let needs_lookup = !status_is_known || !trigger.is_some_and(|it| it.is_known_for_runs());
+        let confirmable = status_is_known && trigger.is_some_and(|it| it.asks_for_a_person());
+        let phase = statuses.phase(&notification.status, confirmable);
+        let position = Position {
+            status: notification.status.clone(),
+            phase,
+            is_final: phase.is_final(),
+            at: notification.at,
+        };
+        let step = Step {
+            trigger: notification.trigger,
+            by: notification.by,
+            ..self.step(notification.status, phase, notification.at, Source::Webhook)
+        };
+
+        self.run.facts.complete_from(notification.facts);
+        if !std::mem::replace(&mut self.run.schedule.notifies, true) {
+            // Webhooks do come, so the brisk reads for a silent run can stop.
+            self.reschedule();
+        }
+        if !self.is_news(&position) {
+            self.run.timeline.backfill(step, statuses);
+            return None;
+        }
+        self.run.workspace = notification.workspace;
+        let event = self.move_to(position, step);
+        if event.is_none() {
+            // The status recurred, so a read that is in flight may be out of date.
+            self.run.version = self.run.version.saturating_add(1);
+        }
+        if needs_lookup {
+            self.look_by(self.now);
+        }
+        event
+    }
+
+    fn read(&mut self, snapshot: Snapshot, version_before: Option<u32>) -> Option<EventType> {
+        let statuses = &self.rules.statuses;
+        let phase = statuses.phase(&snapshot.status, snapshot.flags.confirmable);
+        let position = Position {
+            status: snapshot.status.clone(),
+            phase,
+            is_final: phase.is_final() || (snapshot.listed_as_final && phase == Phase::Unknown),
+            at: snapshot.as_of,
+        };
+        let is_fresh = version_before == Some(self.run.version);
+        let is_believed = is_fresh || self.is_at(&position) || self.is_news(&position);
+
+        self.run.facts.complete_from(snapshot.facts);
+        if self.run.is_final() || !is_believed {
+            return None;
+        }
+        if let Some(workspace) = snapshot.workspace {
+            self.run.workspace = workspace;
+        }
+        // TFE keeps one time for a status that recurs, which may be that of the first visit.
+        let entered_at = (snapshot.history.iter())
+            .find(|(status, at)| *status == snapshot.status && *at >= self.run.updated_at)
+            .map_or(snapshot.as_of, |(_, at)| *at);
+        let step = self.step(snapshot.status, phase, entered_at, Source::Read);
+        let event = self.move_to(position, step);
+
+        for (status, at) in snapshot.history {
+            if statuses.knows(&status) {
+                let phase = statuses.phase(&status, false);
+                let step = self.step(status, phase, at, Source::Read);
+                self.run.timeline.backfill(step, statuses);
+            }
+        }
+        event.or_else(|| {
+            self.run.schedule.overtaken = false;
+            self.checked_in_vain(None)
+        })
+    }
+
+    fn missed(&mut self, miss: Miss) -> Option<EventType> {
+        self.checked_in_vain(Some(miss))
+    }
+
+    fn queued(&mut self, blocked: bool) -> Option<EventType> {
+        // A webhook may have moved the run since the queue was looked at.
+        if self.run.may_be_queued() {
+            self.run.schedule.restart(self.now);
+            self.run.schedule.blocked = blocked;
+            self.reschedule();
+        }
+        None
+    }
+
+    fn overtaken(&mut self) -> Option<EventType> {
+        self.run.schedule.overtaken = true;
+        self.look_by(self.now.plus(self.rules.pace.crossing_time()));
+        None
+    }
+
+    fn watched(&mut self, until: Timestamp) -> Option<EventType> {
+        let schedule = &mut self.run.schedule;
+        schedule.watched_until = schedule.watched_until.max(Some(until));
+        if let Some(time) = next_check(&self.run, &self.rules.pace, self.now) {
+            self.run.schedule.check_by(time);
+        }
+        None
+    }
+
+    fn is_news(&self, position: &Position) -> bool {
+        !self.run.is_final() && position.is_past(&self.run.furthest, &self.rules.statuses)
+    }
+
+    fn is_at(&self, position: &Position) -> bool {
+        let run = &self.run;
+        run.version > 0
+            && (&run.status, run.phase, run.is_final())
+                == (&position.status, position.phase, position.is_final)
+    }
+
+    /// Returns no event if the run is there already.
+    fn move_to(&mut self, position: Position, step: Step) -> Option<EventType> {
+        let stays = self.is_at(&position);
+        let is_final = position.is_final;
+        if self.is_news(&position) {
+            self.run.furthest = position;
+        }
+        if stays {
+            return None;
+        }
+        let run = &mut self.run;
+        let event = if run.version == 0 || run.phase != step.phase || is_final {
+            EventType::RunEntered(step.phase)
+        } else {
+            EventType::RunUpdated
+        };
+        let is_new_step =
+            run.version == 0 || (&run.status, run.phase) != (&step.status, step.phase);
+        run.version = run.version.saturating_add(1);
+        run.finished_at = is_final.then_some(self.now);
+        if is_new_step {
+            run.status = step.status.clone();
+            run.phase = step.phase;
+            run.updated_at = step.at;
+            run.timeline.push(step);
+        }
+        run.schedule.restart(self.now);
+        self.reschedule();
+        Some(event)
+    }
+
+    /// Backs off after a check that found no progress, and reports a stuck run once.
+    fn checked_in_vain(&mut self, miss: Option<Miss>) -> Option<EventType> {
+        let was_due = self.run.is_due(self.now);
+        let schedule = &mut self.run.schedule;
+        if schedule.miss == miss || miss == Some(Miss::NoToken) {
+            // A read ahead of the deadline came for free and says nothing about patience.
+            let counts = was_due && !schedule.urgent;
+            schedule.repeats = schedule.repeats.saturating_add(counts.into());
+        } else {
+            schedule.repeats = 0;
+        }
+        schedule.miss = miss;
+        schedule.urgent = false;
+
+        let is_overdue =
+            self.now.elapsed_since(schedule.quiet_since) >= self.rules.pace.stuck_after;
+        let became_stuck = is_overdue && !schedule.stuck && !self.run.phase.waits_for_a_person();
+        schedule.stuck |= became_stuck;
+        self.reschedule();
+        became_stuck.then_some(EventType::RunStuck)
+    }
+
+    fn look_by(&mut self, time: Timestamp) {
+        if !self.run.is_final() {
+            self.run.schedule.urgent = true;
+            self.run.schedule.check_by(time);
+        }
+    }
+
+    fn reschedule(&mut self) {
+        if !self.run.schedule.urgent {
+            self.run.schedule.check_at = next_check(&self.run, &self.rules.pace, self.now);
+        }
+    }
+
+    fn step(&self, status: Status, phase: Phase, at: Timestamp, source: Source) -> Step {
+        Step {
+            status,
+            phase,
+            at,
+            learnt_at: self.now,
+            source,
+            trigger: None,
+            by: None,
+        }
+    }
+}

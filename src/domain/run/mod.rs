@@ -1,0 +1,179 @@
+//! One state machine per run. [`advance`] is the only code that changes a [`Run`].
+
+mod goal;
+mod machine;
+mod observation;
+mod order;
+mod schedule;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    goal::Goal,
+    machine::advance,
+    observation::{Flags, Miss, Notification, Observation, Snapshot},
+    schedule::Pace,
+    timeline::{Source, Step},
+};
+use self::{order::Position, schedule::Schedule, timeline::Timeline};
+use super::{
+    names::{RunId, Workspace, WorkspaceId},
+    status::{Phase, Status, Statuses},
+};
+
+#[derive(Debug, Clone)]
+pub struct Rules {
+    pub statuses: Statuses,
+    pub pace: Pace,
+    pub retention: Duration,
+}
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub workspace: Workspace,
+    pub facts: Facts,
+    pub status: Status,
+    pub phase: Phase,
+    /// When the run entered its status, by TFE's clock.
+    pub updated_at: Timestamp,
+    /// When we learnt that it had ended.
+    pub finished_at: Option<Timestamp>,
+    /// Rises whenever the run moves, which tells a read whether it is still fresh.
+    pub version: u32,
+    pub timeline: Timeline,
+    /// The furthest position reported so far. A read can set the status behind it, and a
+    /// repeated webhook must not undo that.
+    furthest: Position,
+    schedule: Schedule,
+}
+
+/// What does not change while a run lives. Webhooks and reads each know only a part.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub workspace_id: WorkspaceId,
+    pub created_at: Timestamp,
+    pub created_by: Option<String>,
+    pub message: Option<String>,
+    pub url: Option<String>,
+    pub project_id: Option<String>,
+    pub project_name: Option<String>,
+    pub kind: Option<Kind>,
+}
+
+/// What a run was started to do. Only a read tells.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kind {
+    pub plan_only: bool,
+    pub save_plan: bool,
+    pub destroy: bool,
+}
+
+impl Facts {
+    fn complete_from(&mut self, other: Facts) {
+        self.created_by = self.created_by.take().or(other.created_by);
+        self.message = self.message.take().or(other.message);
+        self.url = self.url.take().or(other.url);
+        self.project_id = self.project_id.take().or(other.project_id);
+        self.project_name = self.project_name.take().or(other.project_name);
+        self.kind = self.kind.or(other.kind);
+    }
+}
+
+impl Run {
+    pub fn is_final(&self) -> bool {
+        self.finished_at.is_some()
+    }
+
+    /// When to look at the run, unless it is heard from first.
+    pub fn check_at(&self) -> Option<Timestamp> {
+        self.schedule.check_at
+    }
+
+    /// Deadlines are stored to the millisecond, so they are compared to the millisecond.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.check_at()
+            .is_some_and(|time| time.as_millisecond() <= now.as_millisecond())
+    }
+
+    /// Whether the run is silent past its deadline and no read has vouched for it.
+    pub fn is_stale(&self) -> bool {
+        self.schedule.miss.is_some()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.schedule.stuck
+    }
+
+    /// Whether webhooks come for this run. None do for a plan-only one.
+    pub fn notifies(&self) -> bool {
+        self.schedule.notifies
+    }
+
+    /// Whether a read of this run may wait for those of runs at work.
+    pub fn is_resting(&self) -> bool {
+        let is_missing = self.schedule.miss == Some(Miss::NotFound);
+        !self.schedule.urgent && (self.phase.waits_for_a_person() || is_missing)
+    }
+
+    /// Whether, as far as we know, the run holds a place in its workspace's queue.
+    pub fn is_in_queue(&self) -> bool {
+        !self.is_final() && !self.bypasses_queue() && !self.schedule.overtaken
+    }
+
+    /// Whether the run has got its turn, which means that older runs should have ended.
+    pub fn has_started(&self) -> bool {
+        let at_work = !self.is_final() && !matches!(self.phase, Phase::Queued | Phase::Unknown);
+        !self.bypasses_queue() && (at_work || self.phase == Phase::Applied)
+    }
+
+    /// Whether this run should have ended for `newer`, which has started, to get its turn.
+    pub fn is_overtaken_by(&self, newer: &Run) -> bool {
+        self.is_ahead_of(newer) && self.created_second() <= newer.created_second()
+    }
+
+    /// What to record at the deadline in place of a read, if the queue explains the silence.
+    pub fn excuse_among<'a>(
+        &self,
+        others: impl IntoIterator<Item = &'a Run>,
+    ) -> Option<Observation> {
+        if !self.may_be_queued() {
+            return None;
+        }
+        let blocks = |other: &Run| other.is_ahead_of(self) && !other.is_stale();
+        let blocked = others.into_iter().any(blocks);
+        (blocked || self.schedule.blocked).then_some(Observation::Queue { blocked })
+    }
+
+    /// Whether [`Run::excuse_among`] can find anything.
+    pub fn may_be_queued(&self) -> bool {
+        self.status.is_pending() && self.is_in_queue() && self.notifies() && !self.schedule.urgent
+    }
+
+    fn is_ahead_of(&self, other: &Run) -> bool {
+        self.id != other.id
+            && self.facts.workspace_id == other.facts.workspace_id
+            && self.is_in_queue()
+            && (self.created_second() < other.created_second() || !self.status.is_pending())
+    }
+
+    /// Webhooks carry whole seconds, so finer times cannot order two runs.
+    fn created_second(&self) -> i64 {
+        self.facts.created_at.as_second()
+    }
+
+    fn bypasses_queue(&self) -> bool {
+        let kind = self.facts.kind.unwrap_or_default();
+        let applies = matches!(self.phase, Phase::Applying | Phase::Applied);
+        kind.plan_only || self.status.is_saved_plan() || (kind.save_plan && !applies)
+    }
+}

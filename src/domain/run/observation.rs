@@ -1,0 +1,116 @@
+//! Everything that can be learnt about a run.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Facts, Source};
+use crate::domain::{
+    names::{RunId, Workspace},
+    status::Status,
+    trigger::Trigger,
+};
+
+#[derive(Debug, Clone)]
+pub enum Observation {
+    Webhook(Box<Notification>),
+    Read {
+        snapshot: Box<Snapshot>,
+        /// The run's version when the request left, if it was noted.
+        version_before: Option<u32>,
+    },
+    /// The deadline passed and the run could not be read.
+    Missed(Miss),
+    /// The deadline passed while the run was, or had just been, behind a live run.
+    Queue {
+        blocked: bool,
+    },
+    /// A newer run of the workspace has started.
+    Overtaken,
+    /// Somebody is waiting for the run.
+    Watched {
+        until: Timestamp,
+    },
+}
+
+/// One entry of a run webhook.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Notification {
+    pub run_id: RunId,
+    pub workspace: Workspace,
+    pub facts: Facts,
+    pub status: Status,
+    pub trigger: Option<Trigger>,
+    pub at: Timestamp,
+    pub by: Option<String>,
+}
+
+/// A run as TFE's API showed it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Snapshot {
+    pub run_id: RunId,
+    /// The answer may name the workspace by id alone.
+    pub workspace: Option<Workspace>,
+    pub facts: Facts,
+    pub status: Status,
+    pub flags: Flags,
+    /// The latest time that the answer mentions.
+    pub as_of: Timestamp,
+    /// When the run entered each status that TFE keeps a time for.
+    pub history: Vec<(Status, Timestamp)>,
+    /// TFE listed the run in its `final` status group.
+    pub listed_as_final: bool,
+}
+
+impl Snapshot {
+    /// Lets the snapshot update a tracked run but not introduce one, which takes a name.
+    pub fn only_if_tracked(self) -> Self {
+        Self {
+            workspace: None,
+            ..self
+        }
+    }
+}
+
+/// What the run's state allows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Flags {
+    pub confirmable: bool,
+    pub discardable: bool,
+    pub cancelable: bool,
+    pub force_cancelable: bool,
+}
+
+impl Flags {
+    /// Whether anything can still be done, which proves that the run has not ended.
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Miss {
+    NoToken,
+    /// TFE answers alike for a run that is deleted and one that the token may not see.
+    NotFound,
+    Failed,
+}
+
+impl Observation {
+    /// `None` for what we observe ourselves, which never moves a run.
+    pub fn source(&self) -> Option<Source> {
+        match self {
+            Self::Webhook(_) => Some(Source::Webhook),
+            Self::Read { .. } => Some(Source::Read),
+            _ => None,
+        }
+    }
+
+    pub fn read(snapshot: Snapshot, version_before: Option<u32>) -> Self {
+        Self::Read {
+            snapshot: Box::new(snapshot),
+            version_before,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! When to look at a run that has gone quiet.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Miss, Run};
+use crate::domain::time::{TimeExt, doubled};
+
+/// Jitter stretches a delay by up to this share.
+const JITTER: f64 = 0.1;
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// A run's last webhook and the next run's first leave TFE together and may cross.
+const CROSSING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct Pace {
+    /// Silence before the first read of a run at work.
+    pub stale_after: Duration,
+    pub max_interval: Duration,
+    /// Silence before the first read of a run that waits for a person.
+    pub waiting_stale_after: Duration,
+    /// Between reads of a run that sends no webhooks, while somebody waits for it.
+    pub watch_interval: Duration,
+    pub stuck_after: Duration,
+}
+
+impl Pace {
+    /// How long before its deadline a run may join a list call. It exceeds the jitter, so
+    /// runs that fell silent together are still read together.
+    pub fn lookahead(&self, resting: bool) -> Duration {
+        let first = if resting {
+            self.waiting_stale_after
+        } else {
+            self.stale_after
+        };
+        first / 2
+    }
+
+    pub(super) fn crossing_time(&self) -> Duration {
+        CROSSING_TIME.min(self.stale_after)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Schedule {
+    pub check_at: Option<Timestamp>,
+    /// Since when the run could have moved and has not, by our clock.
+    pub quiet_since: Timestamp,
+    /// Checks in a row that had the same result: no progress, or the same miss.
+    pub repeats: u32,
+    /// Why the last check learnt nothing.
+    pub miss: Option<Miss>,
+    pub stuck: bool,
+    /// There is a reason to read the run other than its silence.
+    pub urgent: bool,
+    pub blocked: bool,
+    pub overtaken: bool,
+    pub notifies: bool,
+    pub watched_until: Option<Timestamp>,
+}
+
+impl Schedule {
+    /// Forgets the silence so far.
+    pub fn restart(&mut self, now: Timestamp) {
+        *self = Self {
+            quiet_since: now,
+            notifies: self.notifies,
+            watched_until: self.watched_until,
+            ..Self::default()
+        };
+    }
+
+    /// Brings the deadline forward; the sooner one wins.
+    pub fn check_by(&mut self, time: Timestamp) {
+        self.check_at = Some(self.check_at.map_or(time, |set| set.min(time)));
+    }
+}
+
+pub fn next_check(run: &Run, pace: &Pace, now: Timestamp) -> Option<Timestamp> {
+    if run.is_final() {
+        return None;
+    }
+    let (first, cap) = delays(run, pace, now);
+    let base = doubled(first, run.schedule.repeats, cap);
+    // Never sooner than `first`, which promises a quiet run some peace, nor later than `cap`.
+    let longest = base.mul_f64(1.0 + JITTER).min(cap);
+    let shortest = longest.div_f64(1.0 + JITTER).clamp(first.min(cap), longest);
+    Some(now.plus(shortest + (longest - shortest).mul_f64(spread(run))))
+}
+
+/// The first delay and the longest.
+fn delays(run: &Run, pace: &Pace, now: Timestamp) -> (Duration, Duration) {
+    let schedule = &run.schedule;
+    let at_work = (pace.stale_after, pace.max_interval.max(pace.stale_after));
+    let resting = (pace.waiting_stale_after, pace.waiting_stale_after * 6);
+    let brisk = pace.watch_interval.min(pace.stale_after);
+    let is_watched = !schedule.notifies && schedule.watched_until.is_some_and(|until| until > now);
+    let is_plan_only = run.facts.kind.is_some_and(|kind| kind.plan_only);
+    let waits = run.phase.waits_for_a_person();
+
+    match schedule.miss {
+        Some(Miss::NotFound) => (at_work.0, resting.1.max(at_work.1)),
+        Some(Miss::Failed) if is_watched => (brisk, brisk * 5),
+        Some(Miss::Failed) if !waits => (FIRST_RETRY.min(at_work.0), at_work.1),
+        _ if is_watched && waits => (brisk, brisk * 5),
+        _ if is_watched => (brisk, brisk),
+        _ if waits => resting,
+        _ if is_plan_only => (brisk, at_work.1),
+        _ => at_work,
+    }
+}
+
+/// A number in `0..=1` that differs between runs and checks, without a source of randomness.
+fn spread(run: &Run) -> f64 {
+    let mut hasher = DefaultHasher::new();
+    (&run.id, run.version, run.schedule.repeats).hash(&mut hasher);
+    f64::from(hasher.finish() as u16) / f64::from(u16::MAX)
+}
