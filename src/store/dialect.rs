@@ -1,0 +1,227 @@
+//! Everything in which SQLite and PostgreSQL differ.
+
+use std::{fmt::Write, path::PathBuf, str::FromStr, time::Duration};
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
+    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
+    sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
+};
+
+use super::sql::{Sql, Value};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The lock makes writers take turns; the time-out frees it if its holder is frozen.
+const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
+    SET LOCAL idle_in_transaction_session_timeout = '5s'; \
+    SET LOCAL synchronous_commit = on; \
+    SELECT pg_advisory_xact_lock(8640)";
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// The URL may hold a password.
+    Postgres(secrecy::SecretString),
+}
+
+#[derive(Clone)]
+pub enum Pools {
+    /// With one writing connection, writers queue in order instead of retrying on "busy".
+    Sqlite {
+        reader: SqlitePool,
+        writer: SqlitePool,
+    },
+    Postgres {
+        reader: PgPool,
+        writer: PgPool,
+    },
+}
+
+impl Pools {
+    pub async fn connect(location: &Location) -> sqlx::Result<Self> {
+        match location {
+            Location::Sqlite(path) => {
+                let options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .create_if_missing(true)
+                    .synchronous(SqliteSynchronous::Full)
+                    // Without this, macOS reports a sync before the disk has it.
+                    .pragma("fullfsync", "ON")
+                    .busy_timeout(PATIENCE)
+                    .statement_cache_capacity(400)
+                    .disable_statement_logging();
+                let pool = |size| {
+                    let pool = SqlitePoolOptions::new().max_connections(size);
+                    pool.acquire_timeout(PATIENCE * 2)
+                        .test_before_acquire(false)
+                };
+                Ok(Self::Sqlite {
+                    writer: pool(1).connect_with(options.clone()).await?,
+                    reader: pool(4).connect_lazy_with(options),
+                })
+            }
+            Location::Postgres(url) => {
+                let options =
+                    PgConnectOptions::from_str(secrecy::ExposeSecret::expose_secret(url))?
+                        .application_name("runbell")
+                        .statement_cache_capacity(400)
+                        .disable_statement_logging();
+                // A pool would hide why a connection fails behind its own time-out.
+                sqlx::Connection::close(options.connect().await?).await?;
+                let pool = |size| {
+                    let pool = PgPoolOptions::new().max_connections(size);
+                    pool.acquire_timeout(PATIENCE)
+                        .connect_lazy_with(options.clone())
+                };
+                Ok(Self::Postgres {
+                    reader: pool(8),
+                    writer: pool(1),
+                })
+            }
+        }
+    }
+
+    /// Changes that persist, and so must wait until the database is known to be ours to change.
+    pub async fn tune(&self) -> sqlx::Result<()> {
+        if let Self::Sqlite { writer, .. } = self {
+            sqlx::raw_sql("PRAGMA journal_mode = WAL")
+                .execute(writer)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub fn reader(&self) -> Connection {
+        match self {
+            Self::Sqlite { reader, .. } => Connection::Sqlite(reader.clone()),
+            Self::Postgres { reader, .. } => Connection::Postgres(reader.clone()),
+        }
+    }
+
+    pub async fn begin(&self) -> sqlx::Result<Connection> {
+        Ok(match self {
+            Self::Sqlite { writer, .. } => {
+                Connection::SqliteTx(writer.begin_with("BEGIN IMMEDIATE").await?)
+            }
+            Self::Postgres { writer, .. } => {
+                Connection::PostgresTx(writer.begin_with(POSTGRES_BEGIN).await?)
+            }
+        })
+    }
+
+    /// The writer goes last: SQLite's last connection folds the log back into the file.
+    pub async fn close(&self) {
+        match self {
+            Self::Sqlite { reader, writer } => {
+                reader.close().await;
+                writer.close().await;
+            }
+            Self::Postgres { reader, writer } => {
+                tokio::join!(reader.close(), writer.close());
+            }
+        }
+    }
+}
+
+pub enum Connection {
+    Sqlite(SqlitePool),
+    SqliteTx(Transaction<'static, Sqlite>),
+    Postgres(PgPool),
+    PostgresTx(Transaction<'static, Postgres>),
+}
+
+impl Connection {
+    pub async fn fetch(&mut self, sql: Sql) -> sqlx::Result<Vec<Row>> {
+        macro_rules! fetch {
+            ($text:expr, $executor:expr, $row:path) => {{
+                let mut query = sqlx::query(AssertSqlSafe($text));
+                for value in sql.values {
+                    query = match value {
+                        Value::Integer(value) => query.bind(value),
+                        Value::Text(value) => query.bind(value),
+                        Value::Bytes(value) => query.bind(value),
+                    };
+                }
+                query.map($row).fetch_all($executor).await
+            }};
+        }
+        match self {
+            Self::Sqlite(pool) => fetch!(sql.text, &*pool, Row::Sqlite),
+            Self::SqliteTx(tx) => fetch!(sql.text, &mut **tx, Row::Sqlite),
+            Self::Postgres(pool) => fetch!(numbered(&sql.text), &*pool, Row::Postgres),
+            Self::PostgresTx(tx) => fetch!(numbered(&sql.text), &mut **tx, Row::Postgres),
+        }
+    }
+
+    /// Runs several statements, after filling in the column types that the dialects name apart.
+    pub async fn run_script(&mut self, script: &'static str) -> sqlx::Result<()> {
+        let script = |key, bytes| {
+            let script = script
+                .replace("{integer_key}", key)
+                .replace("{bytes}", bytes);
+            sqlx::raw_sql(AssertSqlSafe(script))
+        };
+        let sqlite = || script("INTEGER PRIMARY KEY", "BLOB");
+        let postgres = || script("BIGINT PRIMARY KEY", "BYTEA");
+        match self {
+            Self::Sqlite(pool) => sqlite().execute(&*pool).await.map(drop),
+            Self::SqliteTx(tx) => sqlite().execute(&mut **tx).await.map(drop),
+            Self::Postgres(pool) => postgres().execute(&*pool).await.map(drop),
+            Self::PostgresTx(tx) => postgres().execute(&mut **tx).await.map(drop),
+        }
+    }
+
+    pub async fn commit(self) -> sqlx::Result<()> {
+        match self {
+            Self::SqliteTx(tx) => tx.commit().await,
+            Self::PostgresTx(tx) => tx.commit().await,
+            Self::Sqlite(_) | Self::Postgres(_) => Ok(()),
+        }
+    }
+}
+
+/// Rewrites each `?` as `$1`, `$2`, …
+fn numbered(text: &str) -> String {
+    let mut out = String::with_capacity(text.len() * 2);
+    for (index, piece) in text.split('?').enumerate() {
+        if index > 0 {
+            let _ = write!(out, "${index}");
+        }
+        out.push_str(piece);
+    }
+    out
+}
+
+pub enum Row {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+impl Row {
+    pub fn get<'r, T>(&'r self, column: &str) -> super::Result<T>
+    where
+        T: sqlx::Decode<'r, Sqlite> + sqlx::Type<Sqlite>,
+        T: sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>,
+    {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => row.try_get(column)?,
+        })
+    }
+
+    pub fn optional_time(&self, column: &str) -> super::Result<Option<Timestamp>> {
+        let time = |millis| Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX);
+        Ok(self.get::<Option<i64>>(column)?.map(time))
+    }
+
+    pub fn time(&self, column: &str) -> super::Result<Timestamp> {
+        Ok(self.optional_time(column)?.unwrap_or_default())
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, column: &str) -> super::Result<T> {
+        Ok(serde_json::from_str(self.get(column)?)?)
+    }
+}

@@ -1,0 +1,144 @@
+//! The event log: gapless, in commit order, and pruned only from its old end.
+
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::{
+    Reader, Result, Tx,
+    dialect::Row,
+    sql::{CHUNK, Sql},
+};
+use crate::domain::{
+    event::{Cursor, EventType},
+    glob::{TypePattern, WorkspaceFilter},
+    names::Workspace,
+};
+
+pub struct NewEvent {
+    pub kind: EventType,
+    pub subject: String,
+    pub workspace: Workspace,
+    pub data: Box<RawValue>,
+}
+
+#[derive(Debug)]
+pub struct StoredEvent {
+    pub cursor: Cursor,
+    pub id: String,
+    pub kind: String,
+    pub subject: String,
+    pub time: Timestamp,
+    pub data: Box<RawValue>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EventFilter {
+    pub workspaces: WorkspaceFilter,
+    /// Empty means all.
+    pub types: Vec<TypePattern>,
+}
+
+/// The log holds the events after `pruned`, up to and including `last`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LogBounds {
+    pub pruned: Cursor,
+    pub last: Cursor,
+}
+
+impl Reader {
+    pub async fn log_bounds(&mut self) -> Result<LogBounds> {
+        let sql = Sql::new("SELECT pruned_event, last_event FROM installation");
+        let row = self.fetch_one(sql).await?;
+        Ok(LogBounds {
+            pruned: Cursor(row.get("pruned_event")?),
+            last: Cursor(row.get("last_event")?),
+        })
+    }
+
+    /// The first `limit` matching events after `after`, up to and including `through`.
+    pub async fn events(
+        &mut self,
+        filter: &EventFilter,
+        after: Cursor,
+        through: Cursor,
+        limit: usize,
+    ) -> Result<Vec<StoredEvent>> {
+        let mut sql = Sql::new(
+            "SELECT sequence, id, type, subject, created_at, data FROM events
+             WHERE sequence > ? AND sequence <= ?",
+        );
+        sql = sql
+            .bind(after.0)
+            .bind(through.0)
+            .and_within(&filter.workspaces);
+        if !filter.types.is_empty() {
+            sql = sql.and_matches("type", &filter.types);
+        }
+        let rows = self
+            .fetch(sql.push("ORDER BY sequence LIMIT ?").bind(limit))
+            .await?;
+        rows.iter().map(stored_event).collect()
+    }
+}
+
+fn stored_event(row: &Row) -> Result<StoredEvent> {
+    Ok(StoredEvent {
+        cursor: Cursor(row.get("sequence")?),
+        id: row.get("id")?,
+        kind: row.get("type")?,
+        subject: row.get("subject")?,
+        time: row.time("created_at")?,
+        data: row.json("data")?,
+    })
+}
+
+impl Tx {
+    pub async fn append_events(&mut self, events: &[NewEvent], now: Timestamp) -> Result<()> {
+        for events in events.chunks(CHUNK) {
+            // A counter in the transaction, unlike a sequence, leaves no gap on a rollback.
+            let sql = "UPDATE installation SET last_event = last_event + ? RETURNING last_event";
+            let counter = self.fetch_one(Sql::new(sql).bind(events.len())).await?;
+            let first = counter.get::<i64>("last_event")? - events.len() as i64 + 1;
+
+            let rows = events.iter().zip(first..).map(|(event, sequence)| {
+                [
+                    sequence.into(),
+                    Uuid::new_v4().to_string().into(),
+                    event.kind.to_string().into(),
+                    event.subject.as_str().into(),
+                    event.workspace.organization().key().into(),
+                    event.workspace.key().into(),
+                    now.into(),
+                    event.data.get().into(),
+                ]
+            });
+            let sql = Sql::new(
+                "INSERT INTO events
+                     (sequence, id, type, subject, organization, workspace, created_at, data)",
+            );
+            self.execute(sql.values(rows)).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes up to `limit` of the oldest events, stopping at the first that is not older than
+    /// `before`, and counts them.
+    pub async fn prune_events(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
+        let oldest = Sql::new("SELECT sequence, created_at FROM events ORDER BY sequence LIMIT ?");
+        let mut through: Option<i64> = None;
+        for row in self.fetch(oldest.bind(limit)).await? {
+            if row.time("created_at")? >= before {
+                break;
+            }
+            through = Some(row.get("sequence")?);
+        }
+        let Some(through) = through else {
+            return Ok(0);
+        };
+        self.execute(Sql::new("UPDATE installation SET pruned_event = ?").bind(through))
+            .await?;
+        self.count(Sql::new("DELETE FROM events WHERE sequence <= ? RETURNING 1").bind(through))
+            .await
+    }
+}

@@ -1,0 +1,130 @@
+//! Storage on SQLite or PostgreSQL. All SQL lives here, written once for both.
+//!
+//! Write transactions take turns: SQLite allows nothing else, and on PostgreSQL a lock gives the
+//! same guarantee. So a transaction may read, decide and write without races, and cursor order
+//! is commit order.
+
+mod dialect;
+mod events;
+mod migrate;
+mod organizations;
+mod runs;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod webhooks;
+
+use std::ops::{Deref, DerefMut};
+
+pub use self::{
+    dialect::Location,
+    events::{EventFilter, NewEvent, StoredEvent},
+    organizations::Scan,
+    runs::RunFilter,
+    webhooks::UnreadableWebhook,
+};
+use self::{
+    dialect::{Connection, Pools},
+    sql::Sql,
+};
+use crate::domain::names::InvalidName;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error("a stored record cannot be read or written")]
+    Record(#[from] serde_json::Error),
+    #[error("a stored name cannot be read")]
+    Name(#[from] InvalidName),
+    #[error(
+        "it was written by a newer release of runbell (format {found}; this one knows up to \
+         {known}): upgrade runbell, or restore a backup"
+    )]
+    TooNew { found: i64, known: i64 },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub struct Store {
+    pools: Pools,
+    source: String,
+}
+
+impl Store {
+    /// Opens the database, creating or migrating it if need be.
+    pub async fn open(location: &Location) -> Result<Self> {
+        let pools = Pools::connect(location).await?;
+        let source = migrate::run(&pools).await?;
+        pools.tune().await?;
+        Ok(Self { pools, source })
+    }
+
+    /// The URN that names this installation in its events.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Each query sees what was committed before it.
+    pub fn read(&self) -> Reader {
+        Reader(self.pools.reader())
+    }
+
+    /// Waits for the turn to write. Dropping the transaction rolls it back.
+    pub async fn write(&self) -> Result<Tx> {
+        Ok(Tx(Reader(self.pools.begin().await?)))
+    }
+
+    pub async fn close(&self) {
+        self.pools.close().await;
+    }
+}
+
+pub struct Reader(Connection);
+
+pub struct Tx(Reader);
+
+impl Reader {
+    async fn fetch(&mut self, sql: Sql) -> Result<Vec<dialect::Row>> {
+        Ok(self.0.fetch(sql).await?)
+    }
+
+    async fn fetch_one(&mut self, sql: Sql) -> Result<dialect::Row> {
+        Ok(self
+            .fetch(sql)
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound)?)
+    }
+}
+
+impl Tx {
+    /// Returns once the change is on disk.
+    pub async fn commit(self) -> Result<()> {
+        Ok(self.0.0.commit().await?)
+    }
+
+    async fn execute(&mut self, sql: Sql) -> Result<()> {
+        self.fetch(sql).await.map(drop)
+    }
+
+    /// Runs a statement that ends in `RETURNING`, and counts the rows that it touched.
+    async fn count(&mut self, sql: Sql) -> Result<usize> {
+        Ok(self.fetch(sql).await?.len())
+    }
+}
+
+impl Deref for Tx {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        &self.0
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Reader {
+        &mut self.0
+    }
+}

@@ -1,0 +1,198 @@
+//! Runs, their deadlines and the leases on reading them.
+
+use jiff::Timestamp;
+
+use super::{
+    Reader, Result, Tx,
+    sql::{CHUNK, Sql, Value},
+};
+use crate::domain::{
+    glob::WorkspaceFilter, names::RunId, page::PageStart, run::Run, status::Phase,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct RunFilter {
+    pub workspaces: WorkspaceFilter,
+    /// Empty means all.
+    pub phases: Vec<Phase>,
+    pub is_final: Option<bool>,
+}
+
+impl Reader {
+    pub async fn run(&mut self, id: &RunId) -> Result<Option<Run>> {
+        Ok(self.runs(&[id]).await?.pop())
+    }
+
+    /// Those of the runs that are tracked, in no particular order.
+    pub async fn runs(&mut self, ids: &[&RunId]) -> Result<Vec<Run>> {
+        let mut runs = Vec::new();
+        for ids in ids.chunks(CHUNK) {
+            let sql = Sql::new("SELECT state FROM runs WHERE id IN");
+            runs.extend(
+                self.select_runs(sql.tuple(ids.iter().map(|id| id.as_str())))
+                    .await?,
+            );
+        }
+        Ok(runs)
+    }
+
+    /// Newest first.
+    pub async fn list_runs(
+        &mut self,
+        filter: &RunFilter,
+        start: Option<&PageStart>,
+        limit: usize,
+    ) -> Result<Vec<Run>> {
+        let mut sql = Sql::new("SELECT state FROM runs WHERE").push(match filter.is_final {
+            Some(true) => "finished_at IS NOT NULL",
+            // The same as having no end, but this one is indexed.
+            Some(false) => "check_at IS NOT NULL",
+            None => "1 = 1",
+        });
+        if !filter.phases.is_empty() {
+            sql = sql
+                .push("AND phase IN")
+                .tuple(filter.phases.iter().map(<&str>::from));
+        }
+        if let Some(start) = start {
+            sql = sql
+                .push("AND (created_at, id) < (?, ?)")
+                .bind(start.time)
+                .bind(start.id.as_str());
+        }
+        let sql = sql.and_within(&filter.workspaces);
+        self.select_runs(
+            sql.push("ORDER BY created_at DESC, id DESC LIMIT ?")
+                .bind(limit),
+        )
+        .await
+    }
+
+    /// The runs that hold a place in the same queue as one of `runs` and are not newer than it.
+    pub async fn queued_no_later_than(&mut self, runs: &[&Run]) -> Result<Vec<Run>> {
+        let mut found = Vec::new();
+        for runs in runs.chunks(CHUNK) {
+            let bounds = runs.iter().map(|run| {
+                let next_second = (run.facts.created_at.as_second() + 1) * 1000;
+                [run.facts.workspace_id.as_str().into(), next_second.into()]
+            });
+            let sql = Sql::new("WITH bounds (workspace_id, latest) AS (")
+                .values(bounds)
+                .push(
+                    "), queues AS (
+                     SELECT workspace_id, MAX(latest) AS latest FROM bounds GROUP BY workspace_id
+                 )
+                 SELECT state FROM queues CROSS JOIN runs
+                 WHERE runs.workspace_id = queues.workspace_id
+                   AND in_queue = 1 AND created_at < latest
+                 LIMIT 2000",
+                );
+            found.extend(self.select_runs(sql).await?);
+        }
+        Ok(found)
+    }
+
+    /// The earliest deadline among runs that nobody is reading.
+    pub async fn next_check(&mut self, resting: bool, now: Timestamp) -> Result<Option<Timestamp>> {
+        let sql = unleased("SELECT check_at", resting, now).push("ORDER BY check_at LIMIT 1");
+        let row = self.fetch(sql).await?.pop();
+        row.map(|row| row.time("check_at")).transpose()
+    }
+
+    /// Runs that nobody is reading and whose deadline is `until` or sooner, earliest first.
+    pub async fn runs_due(
+        &mut self,
+        resting: bool,
+        now: Timestamp,
+        until: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<Run>> {
+        let sql = unleased("SELECT state", resting, now);
+        let sql = sql
+            .push("AND check_at <= ? ORDER BY check_at LIMIT ?")
+            .bind(until)
+            .bind(limit);
+        self.select_runs(sql).await
+    }
+
+    pub async fn count_unfinished_runs(&mut self) -> Result<Vec<(Phase, i64)>> {
+        let sql = "SELECT phase, COUNT(*) AS runs FROM runs WHERE check_at IS NOT NULL GROUP BY 1";
+        let rows = self.fetch(Sql::new(sql)).await?;
+        let count = |row: &super::dialect::Row| {
+            let phase = row.get::<&str>("phase")?.parse().unwrap_or(Phase::Unknown);
+            Ok((phase, row.get("runs")?))
+        };
+        rows.iter().map(count).collect()
+    }
+
+    async fn select_runs(&mut self, sql: Sql) -> Result<Vec<Run>> {
+        self.fetch(sql)
+            .await?
+            .iter()
+            .map(|row| row.json("state"))
+            .collect()
+    }
+}
+
+fn unleased(select: &'static str, resting: bool, now: Timestamp) -> Sql {
+    Sql::new(select)
+        .push("FROM runs WHERE check_at IS NOT NULL AND resting = ? AND leased_until <= ?")
+        .bind(resting)
+        .bind(now)
+}
+
+impl Tx {
+    /// No run may appear twice.
+    pub async fn save_runs(&mut self, runs: &[&Run]) -> Result<()> {
+        for runs in runs.chunks(CHUNK) {
+            let rows: Vec<_> = runs.iter().map(|run| columns(run)).collect::<Result<_>>()?;
+            let sql = Sql::new(
+                "INSERT INTO runs (id, organization, workspace, workspace_id, phase, created_at,
+                                   finished_at, check_at, resting, in_queue, state)",
+            );
+            self.execute(sql.values(rows).push(
+                "ON CONFLICT (id) DO UPDATE SET
+                     organization = excluded.organization, workspace = excluded.workspace,
+                     phase = excluded.phase, finished_at = excluded.finished_at,
+                     check_at = excluded.check_at, resting = excluded.resting,
+                     in_queue = excluded.in_queue, state = excluded.state",
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps other readers off the runs until `until`. A past time ends the lease.
+    pub async fn lease_runs(&mut self, ids: &[&RunId], until: Timestamp) -> Result<()> {
+        for ids in ids.chunks(CHUNK) {
+            let sql = Sql::new("UPDATE runs SET leased_until = ? WHERE id IN").bind(until);
+            self.execute(sql.tuple(ids.iter().map(|id| id.as_str())))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Removes up to `limit` runs that ended before `before`, and counts them.
+    pub async fn prune_runs(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
+        let sql = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at < ? LIMIT ?)
+                   RETURNING 1";
+        self.count(Sql::new(sql).bind(before).bind(limit)).await
+    }
+}
+
+fn columns(run: &Run) -> Result<[Value; 11]> {
+    Ok([
+        run.id.as_str().into(),
+        run.workspace.organization().key().into(),
+        run.workspace.key().into(),
+        run.facts.workspace_id.as_str().into(),
+        <&str>::from(run.phase).into(),
+        run.facts.created_at.into(),
+        // By the later clock, so that the run outlasts every webhook that could bring it back.
+        run.finished_at.map(|ours| ours.max(run.updated_at)).into(),
+        run.check_at().into(),
+        run.is_resting().into(),
+        run.is_in_queue().into(),
+        serde_json::to_string(run)?.into(),
+    ])
+}

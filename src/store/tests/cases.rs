@@ -1,0 +1,344 @@
+use serde_json::value::to_raw_value;
+
+use crate::{
+    domain::{
+        event::{Cursor, EventType},
+        glob::WorkspaceFilter,
+        page::PageStart,
+        run::{Run, testing::*},
+        status::Phase,
+    },
+    store::{sql::Sql, *},
+};
+
+async fn store_with(location: &Location, runs: &[Run]) -> Store {
+    let store = Store::open(location).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    tx.save_runs(&runs.iter().collect::<Vec<_>>())
+        .await
+        .unwrap();
+    tx.commit().await.unwrap();
+    store
+}
+
+fn event(subject: &str) -> NewEvent {
+    NewEvent {
+        kind: EventType::RunUpdated,
+        subject: subject.to_owned(),
+        workspace: "acme/web".parse().unwrap(),
+        data: to_raw_value(&subject).unwrap(),
+    }
+}
+
+async fn events_after(reader: &mut Reader, after: i64) -> Vec<(i64, String)> {
+    let all = EventFilter::default();
+    let events = reader
+        .events(&all, Cursor(after), Cursor(i64::MAX), 1000)
+        .await
+        .unwrap();
+    events
+        .into_iter()
+        .map(|event| (event.cursor.0, event.subject))
+        .collect()
+}
+
+fn ids(runs: Result<Vec<Run>>) -> String {
+    let ids: Vec<_> = runs.unwrap().iter().map(|run| run.id.to_string()).collect();
+    ids.join(" ")
+}
+
+pub async fn runs_and_the_source_survive_reopening(location: &Location) {
+    let mut runs: Vec<_> = (0..150)
+        .map(|n| run(&format!("r{n}"), "acme/web", "planning", n))
+        .collect();
+    runs[0].facts.message = Some("NUL \0, 'quotes'; ? $1 and Zürich\n".into());
+    let store = store_with(location, &runs).await;
+    store.close().await;
+
+    let reopened = Store::open(location).await.unwrap();
+    let ids: Vec<_> = runs.iter().map(|run| &run.id).collect();
+    let mut found = reopened.read().runs(&ids).await.unwrap();
+    found.sort_by_key(|run| run.facts.created_at);
+    assert_eq!(found, runs);
+    assert_eq!(reopened.source(), store.source());
+    assert!(store.source().starts_with("urn:uuid:"));
+}
+
+pub async fn a_run_in_the_first_format_still_opens(location: &Location) {
+    let placeholder = run("run-1", "acme/web", "pending", 0);
+    let store = store_with(location, std::slice::from_ref(&placeholder)).await;
+    let mut tx = store.write().await.unwrap();
+    let frozen = include_str!("run-format-1.json");
+    tx.execute(Sql::new("UPDATE runs SET state = ?").bind(frozen))
+        .await
+        .unwrap();
+
+    let run = tx.run(&placeholder.id).await.unwrap().unwrap();
+    let stored: serde_json::Value = serde_json::from_str(frozen).unwrap();
+    assert_contains(&serde_json::to_value(&run).unwrap(), &stored);
+}
+
+/// Later formats may add fields, but must keep every old one.
+fn assert_contains(whole: &serde_json::Value, part: &serde_json::Value) {
+    use serde_json::Value::{Array, Object};
+    match part {
+        Object(fields) => fields
+            .iter()
+            .for_each(|(key, it)| assert_contains(&whole[key], it)),
+        Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(n, it)| assert_contains(&whole[n], it)),
+        _ => assert_eq!(whole, part),
+    }
+}
+
+pub async fn a_newer_format_is_refused(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    tx.execute(Sql::new("INSERT INTO format_versions VALUES (999)"))
+        .await
+        .unwrap();
+    tx.commit().await.unwrap();
+    assert!(matches!(
+        Store::open(location).await,
+        Err(Error::TooNew { found: 999, .. })
+    ));
+}
+
+pub async fn state_and_events_commit_together_or_not_at_all(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    for (id, commits) in [("dropped", false), ("kept", true)] {
+        let run = run(id, "acme/web", "planning", 0);
+        let mut tx = store.write().await.unwrap();
+        tx.save_runs(&[&run]).await.unwrap();
+        tx.append_events(&[event(id)], time(0)).await.unwrap();
+        assert_eq!(events_after(&mut store.read(), 0).await, []);
+        if commits {
+            tx.commit().await.unwrap();
+        }
+    }
+    assert_eq!(
+        ids(store.read().list_runs(&RunFilter::default(), None, 9).await),
+        "kept"
+    );
+    assert_eq!(
+        events_after(&mut store.read(), 0).await,
+        [(1, "kept".to_owned())]
+    );
+}
+
+pub async fn a_reader_by_cursor_misses_nothing_among_concurrent_writers(location: &Location) {
+    let mut writers = tokio::task::JoinSet::new();
+    for _ in 0..4 {
+        // A store of its own, as another replica would have.
+        let store = Store::open(location).await.unwrap();
+        writers.spawn(async move {
+            for _ in 0..25 {
+                let mut tx = store.write().await.unwrap();
+                // Deciding on a read is safe only if writers take turns.
+                let next = tx.log_bounds().await.unwrap().last.0 + 1;
+                tx.append_events(&[event(&next.to_string())], time(0))
+                    .await
+                    .unwrap();
+                tx.commit().await.unwrap();
+            }
+        });
+    }
+    let store = Store::open(location).await.unwrap();
+    let mut seen: Vec<(i64, String)> = Vec::new();
+    loop {
+        let is_last_look = writers.is_empty();
+        seen.extend(events_after(&mut store.read(), seen.last().map_or(0, |it| it.0)).await);
+        if is_last_look {
+            break;
+        }
+        writers.try_join_next().transpose().unwrap();
+    }
+    assert_eq!(
+        seen,
+        (1..=100).map(|n| (n, n.to_string())).collect::<Vec<_>>()
+    );
+}
+
+pub async fn lists_filter_and_page(location: &Location) {
+    let runs = [
+        run("a", "Acme/Prod_eu", "applied", 1),
+        run("b", "acme/prodXeu", "planning", 2),
+        run("c", "acme/dev", "planning", 2),
+        run("d", "other/prod_eu", "errored", 3),
+    ];
+    let store = store_with(location, &runs).await;
+    let list = async |filter: RunFilter| ids(store.read().list_runs(&filter, None, 9).await);
+    let patterns = |list: &[&str]| {
+        list.iter()
+            .map(|it| it.parse().unwrap())
+            .collect::<Vec<_>>()
+    };
+    let within = |organization: Option<&str>, asked, allowed: Option<&[&str]>| RunFilter {
+        workspaces: WorkspaceFilter {
+            organization: organization.map(|name| name.parse().unwrap()),
+            asked: patterns(asked),
+            allowed: allowed.map(patterns),
+        },
+        ..RunFilter::default()
+    };
+
+    assert_eq!(list(within(None, &[], None)).await, "d c b a");
+    assert_eq!(list(within(Some("ACME"), &[], None)).await, "c b a");
+    assert_eq!(list(within(None, &["*/prod_*"], None)).await, "d a");
+    assert_eq!(list(within(None, &["acme/%*"], None)).await, "");
+    assert_eq!(
+        list(within(None, &["acme/DEV", "other/*"], Some(&["acme/*"]))).await,
+        "c"
+    );
+    assert_eq!(list(within(None, &[], Some(&[]))).await, "");
+    let phases = vec![Phase::Applied, Phase::Errored];
+    assert_eq!(
+        list(RunFilter {
+            phases,
+            ..RunFilter::default()
+        })
+        .await,
+        "d a"
+    );
+    assert_eq!(
+        list(RunFilter {
+            is_final: Some(false),
+            ..RunFilter::default()
+        })
+        .await,
+        "c b"
+    );
+
+    let start = PageStart {
+        time: time(2),
+        id: "c".into(),
+    };
+    assert_eq!(
+        ids(store
+            .read()
+            .list_runs(&RunFilter::default(), Some(&start), 1)
+            .await),
+        "b"
+    );
+}
+
+pub async fn a_lease_hides_a_due_run_until_it_lapses(location: &Location) {
+    let runs = [
+        run("early", "acme/web", "planning", 0),
+        run("late", "acme/db", "planning", 50),
+        run("resting", "acme/dns", "policy_override", 0),
+        run("done", "acme/dns", "applied", 0),
+    ];
+    let store = store_with(location, &runs).await;
+    let mut tx = store.write().await.unwrap();
+    let due =
+        async |tx: &mut Tx, resting, now| ids(tx.runs_due(resting, time(now), time(now), 9).await);
+    assert_eq!(due(&mut tx, false, 100).await, "");
+    assert_eq!(due(&mut tx, false, 400).await, "early late");
+    assert_eq!(due(&mut tx, true, 400).await, "resting");
+
+    tx.lease_runs(&[&runs[0].id], time(410)).await.unwrap();
+    tx.save_runs(&[&runs[0]]).await.unwrap();
+    assert_eq!(due(&mut tx, false, 409).await, "late");
+    let next = tx.next_check(false, time(409)).await.unwrap().unwrap();
+    assert_eq!(next.as_second(), runs[1].check_at().unwrap().as_second());
+    assert_eq!(due(&mut tx, false, 410).await, "early late");
+}
+
+pub async fn a_queue_holds_the_live_older_runs_of_one_workspace(location: &Location) {
+    let runs = [
+        run("ours", "acme/web", "applied", 5),
+        run("older", "acme/web", "planned", 1),
+        run("ended", "acme/web", "errored", 2),
+        run("newer", "acme/web", "pending", 6),
+        run("elsewhere", "acme/db", "planning", 1),
+    ];
+    let store = store_with(location, &runs).await;
+    assert_eq!(
+        ids(store
+            .read()
+            .queued_no_later_than(&[&runs[0], &runs[2]])
+            .await),
+        "older"
+    );
+}
+
+pub async fn pruning_spares_unfinished_runs_and_leaves_no_hole_in_the_log(location: &Location) {
+    let runs = [
+        run("old", "acme/web", "applied", 1),
+        run("unfinished", "acme/web", "planned", 2),
+        run("recent", "acme/web", "applied", 50),
+    ];
+    let store = store_with(location, &runs).await;
+    let mut tx = store.write().await.unwrap();
+    // The clock stepped back before the last one.
+    for (subject, second) in [("a", 1), ("b", 2), ("c", 50), ("d", 3)] {
+        tx.append_events(&[event(subject)], time(second))
+            .await
+            .unwrap();
+    }
+    assert_eq!(tx.prune_runs(time(10), 100).await.unwrap(), 1);
+    assert_eq!(tx.prune_events(time(10), 100).await.unwrap(), 2);
+
+    assert_eq!(
+        ids(tx.list_runs(&RunFilter::default(), None, 9).await),
+        "recent unfinished"
+    );
+    assert_eq!(
+        events_after(&mut tx, 0).await,
+        [(3, "c".into()), (4, "d".into())]
+    );
+    assert_eq!(tx.log_bounds().await.unwrap().pruned, Cursor(2));
+}
+
+pub async fn a_scan_asked_for_during_another_is_not_lost(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    tx.add_organizations(&[&"Acme".parse().unwrap(), &"acme".parse().unwrap()])
+        .await
+        .unwrap();
+    assert_eq!(tx.next_scan().await.unwrap(), None);
+
+    tx.request_scans(time(10), time(20)).await.unwrap();
+    tx.request_scans(time(15), time(25)).await.unwrap();
+    let first = tx.next_scan().await.unwrap().unwrap();
+    assert_eq!((first.since, first.due_at), (time(10), time(20)));
+
+    tx.request_scans(time(28), time(31)).await.unwrap();
+    tx.finish_scan(&first, time(30)).await.unwrap();
+    let second = tx.next_scan().await.unwrap().unwrap();
+    assert_eq!(second.since, time(30));
+
+    tx.finish_scan(&second, time(40)).await.unwrap();
+    assert_eq!(tx.next_scan().await.unwrap(), None);
+}
+
+pub async fn a_notice_is_new_again_once_forgotten(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    for (now, is_new) in [(0, true), (59, false), (60, true), (61, false)] {
+        assert_eq!(
+            tx.see_notice("d", time(now), time(now + 60)).await.unwrap(),
+            is_new
+        );
+    }
+}
+
+pub async fn an_unreadable_body_is_kept_once_and_byte_for_byte(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    let webhook = UnreadableWebhook {
+        digest: "d".into(),
+        received_at: time(5),
+        reason: "not JSON".into(),
+        body: b"\0\xff{".to_vec(),
+    };
+    tx.keep_unreadable(webhook.clone()).await.unwrap();
+    tx.keep_unreadable(webhook.clone()).await.unwrap();
+    tx.prune_webhooks(time(5), time(9)).await.unwrap();
+    assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap(), [webhook]);
+    tx.prune_webhooks(time(6), time(9)).await.unwrap();
+    assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap(), []);
+}

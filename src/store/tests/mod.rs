@@ -1,0 +1,43 @@
+//! Every case runs on both databases.
+
+mod cases;
+#[path = "../../../tests/it/support/postgres.rs"]
+mod postgres;
+
+use super::Location;
+
+macro_rules! on_both_databases {
+    ($($case:ident),* $(,)?) => {
+        $(mod $case {
+            use super::*;
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() {
+                let dir = tempfile::tempdir().unwrap();
+                cases::$case(&Location::Sqlite(dir.path().join("runbell.db"))).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL"]
+            async fn postgres() {
+                let server = postgres::Postgres::start();
+                cases::$case(&Location::Postgres(server.url.clone().into())).await;
+            }
+        })*
+    };
+}
+
+on_both_databases![
+    runs_and_the_source_survive_reopening,
+    a_run_in_the_first_format_still_opens,
+    a_newer_format_is_refused,
+    state_and_events_commit_together_or_not_at_all,
+    a_reader_by_cursor_misses_nothing_among_concurrent_writers,
+    lists_filter_and_page,
+    a_lease_hides_a_due_run_until_it_lapses,
+    a_queue_holds_the_live_older_runs_of_one_workspace,
+    pruning_spares_unfinished_runs_and_leaves_no_hole_in_the_log,
+    a_scan_asked_for_during_another_is_not_lost,
+    a_notice_is_new_again_once_forgotten,
+    an_unreadable_body_is_kept_once_and_byte_for_byte,
+];
