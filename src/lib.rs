@@ -1,1 +1,16 @@
-//! runbell follows HCP Terraform and Terraform Enterprise runs by webhook.
+//! runbell follows HCP Terraform and Terraform Enterprise runs by webhook instead of polling.
+//!
+//! Its interfaces are the `runbell` command and the HTTP API. This library exists for the binary
+//! and the tests; `docs/architecture.md` has the map.
+
+mod api;
+mod app;
+mod cli;
+mod config;
+mod domain;
+mod engine;
+mod http;
+mod store;
+mod tfe;
+
+pub use cli::main;

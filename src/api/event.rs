@@ -1,0 +1,128 @@
+//! Events, and the requests for them.
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Cursor, Organization, Several, TypePattern, Workspace, WorkspaceId, WorkspacePattern};
+use crate::domain::{
+    names::{InvalidName, travels_as_text},
+    notice::{Assessment, AutoDestroy, ChangeRequest, Notice},
+    trigger::Trigger,
+};
+
+/// A CloudEvents 1.0 event.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub specversion: String,
+    /// Unique, and never changes.
+    pub id: String,
+    /// A URN that names this installation.
+    pub source: String,
+    #[serde(rename = "type")]
+    #[schema(examples("runbell.run.applied"))]
+    pub kind: String,
+    /// A run's id, or a workspace.
+    pub subject: String,
+    /// When runbell recorded it.
+    pub time: Timestamp,
+    pub sequence: Cursor,
+    pub datacontenttype: String,
+    /// The subject's JSON at that moment: a `Run` or a `WorkspaceNotice`.
+    #[schema(value_type = Object)]
+    pub data: Box<RawValue>,
+}
+
+/// The data of a `runbell.workspace.*` event.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct WorkspaceNotice {
+    pub workspace: Workspace,
+    pub organization: Organization,
+    pub workspace_name: String,
+    /// TFE leaves it out of auto-destroy notifications.
+    pub workspace_id: Option<WorkspaceId>,
+    pub project_id: Option<String>,
+    pub project_name: Option<String>,
+    pub trigger: Trigger,
+    pub message: Option<String>,
+    pub assessment: Option<Assessment>,
+    pub auto_destroy: Option<AutoDestroy>,
+    pub change_request: Option<ChangeRequest>,
+}
+
+impl From<Notice> for WorkspaceNotice {
+    fn from(notice: Notice) -> Self {
+        Self {
+            organization: notice.workspace.organization().clone(),
+            workspace_name: notice.workspace.name().to_owned(),
+            workspace: notice.workspace,
+            workspace_id: notice.workspace_id,
+            project_id: notice.project_id,
+            project_name: notice.project_name,
+            trigger: notice.trigger,
+            message: notice.message,
+            assessment: notice.assessment,
+            auto_destroy: notice.auto_destroy,
+            change_request: notice.change_request,
+        }
+    }
+}
+
+/// Where to start reading the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum After {
+    Now,
+    Cursor(Cursor),
+}
+
+impl FromStr for After {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        match text {
+            "now" => Ok(Self::Now),
+            cursor => cursor.parse().map(Self::Cursor),
+        }
+    }
+}
+
+impl fmt::Display for After {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Now => f.write_str("now"),
+            Self::Cursor(cursor) => cursor.fmt(f),
+        }
+    }
+}
+
+travels_as_text!(After, "A cursor, or `now` for the end of the log.");
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EventsQuery {
+    /// Without it, from the oldest event that is kept.
+    pub after: Option<After>,
+    /// An event type or a pattern with `*`; several are separated by commas.
+    #[serde(rename = "type")]
+    #[param(value_type = Option<String>)]
+    pub types: Several<TypePattern>,
+    pub organization: Option<Organization>,
+    /// `org/name` or a pattern with `*`; several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub workspace: Several<WorkspacePattern>,
+    /// Events per page: 100 by default; more than 1000 counts as 1000.
+    #[param(minimum = 1)]
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct EventPage {
+    /// Oldest first.
+    pub events: Vec<Event>,
+    /// Always set: pass it as `after` to go on from here.
+    pub next: Cursor,
+}

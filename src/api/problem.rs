@@ -1,0 +1,17 @@
+//! Errors, as RFC 9457 describes them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// An error, sent as `application/problem+json`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    /// Names the kind of problem, for programs.
+    #[serde(rename = "type")]
+    #[schema(examples("urn:runbell:problem:not-found"))]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    /// The cause, and the mend where there is one.
+    pub detail: String,
+}

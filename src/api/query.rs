@@ -1,0 +1,65 @@
+//! Values that travel in query strings.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::domain::names::travels_as_text;
+
+/// Values separated by commas.
+#[derive(Debug, Clone)]
+pub struct Several<T>(pub Vec<T>);
+
+impl<T> Default for Several<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: fmt::Display> Serialize for Several<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_empty() {
+            return serializer.serialize_none();
+        }
+        let texts: Vec<_> = self.0.iter().map(T::to_string).collect();
+        serializer.serialize_str(&texts.join(","))
+    }
+}
+
+impl<'de, T: de::DeserializeOwned> Deserialize<'de> for Several<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        const MOST: usize = 100;
+        let text = String::deserialize(from)?;
+        if text.split(',').count() > MOST {
+            return Err(de::Error::custom(format!("give at most {MOST} values")));
+        }
+        let item = |text: &str| T::deserialize(de::value::StrDeserializer::new(text.trim()));
+        text.split(',')
+            .map(item)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+/// A duration such as `90s` or `250ms`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = crate::domain::time::parse_duration(text);
+        duration
+            .map(Self)
+            .ok_or("write a duration with its unit, such as 250ms, 90s or 2h")
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+travels_as_text!(Span, "A duration such as `90s` or `250ms`.");

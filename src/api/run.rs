@@ -1,0 +1,153 @@
+//! Runs, and the requests about them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Goal, Organization, PageStart, Phase, RunId, Several, Source, Span, Status, Workspace,
+    WorkspaceId, WorkspacePattern,
+};
+use crate::domain::{run, trigger::Trigger};
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    pub id: RunId,
+    pub workspace: Workspace,
+    pub organization: Organization,
+    pub workspace_name: String,
+    pub workspace_id: WorkspaceId,
+    pub project_id: Option<String>,
+    pub project_name: Option<String>,
+    pub status: Status,
+    pub phase: Phase,
+    /// The run has ended, and will not change again.
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    /// The run is silent past its deadline and could not be read, so this may be out of date.
+    pub stale: bool,
+    /// The run has made no progress for too long.
+    pub stuck: bool,
+    /// Null until the run has been read: webhooks do not say.
+    pub plan_only: Option<bool>,
+    /// Null until the run has been read: webhooks do not say.
+    pub destroy: Option<bool>,
+    pub message: Option<String>,
+    /// The run's page in TFE.
+    pub url: Option<String>,
+    pub created_by: Option<String>,
+    pub created_at: Timestamp,
+    /// When the run entered its status, by TFE's clock.
+    pub updated_at: Timestamp,
+    /// Rises whenever the run moves.
+    pub version: u32,
+    /// Only when the run is read alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Vec<Step>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    pub status: Status,
+    pub phase: Phase,
+    /// When it happened, by TFE's clock.
+    pub at: Timestamp,
+    pub learnt_at: Timestamp,
+    pub source: Source,
+    pub trigger: Option<Trigger>,
+    /// Who caused it, if a webhook said.
+    pub by: Option<String>,
+}
+
+impl Run {
+    pub fn summary(run: &run::Run) -> Self {
+        let facts = run.facts.clone();
+        Self {
+            id: run.id.clone(),
+            workspace: run.workspace.clone(),
+            organization: run.workspace.organization().clone(),
+            workspace_name: run.workspace.name().to_owned(),
+            workspace_id: facts.workspace_id,
+            project_id: facts.project_id,
+            project_name: facts.project_name,
+            status: run.status.clone(),
+            phase: run.phase,
+            is_final: run.is_final(),
+            stale: run.is_stale(),
+            stuck: run.is_stuck(),
+            plan_only: facts.kind.map(|kind| kind.plan_only),
+            destroy: facts.kind.map(|kind| kind.destroy),
+            message: facts.message,
+            url: facts.url,
+            created_by: facts.created_by,
+            created_at: facts.created_at,
+            updated_at: run.updated_at,
+            version: run.version,
+            timeline: None,
+        }
+    }
+
+    pub fn with_timeline(run: &run::Run) -> Self {
+        let steps = run.timeline.steps().iter().cloned().map(|step| Step {
+            status: step.status,
+            phase: step.phase,
+            at: step.at,
+            learnt_at: step.learnt_at,
+            source: step.source,
+            trigger: step.trigger,
+            by: step.by,
+        });
+        Self {
+            timeline: Some(steps.collect()),
+            ..Self::summary(run)
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RunsQuery {
+    pub organization: Option<Organization>,
+    /// `org/name` or a pattern with `*`; several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub workspace: Several<WorkspacePattern>,
+    /// Several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub phase: Several<Phase>,
+    /// Only runs that have ended, or only those that have not.
+    #[serde(rename = "final")]
+    pub is_final: Option<bool>,
+    /// 100 by default; more than 1000 counts as 1000.
+    #[param(minimum = 1)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<PageStart>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RunPage {
+    /// Newest first.
+    pub runs: Vec<Run>,
+    /// Null on the last page.
+    pub next: Option<PageStart>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// `final` by default. `decision` is reached when a person is needed or the run ends.
+    pub until: Option<Goal>,
+    /// 30s by default; more than 1h counts as 1h.
+    pub timeout: Option<Span>,
+    /// Also answer as soon as `version` exceeds this, for a caller that shows progress.
+    pub after_version: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Waited {
+    /// False if the time ran out, or if the run ended without reaching the phase asked for.
+    pub reached: bool,
+    pub run: Run,
+}

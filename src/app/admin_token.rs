@@ -1,0 +1,82 @@
+//! The token that a service with none configured makes for itself, and that the commands find.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
+
+use anyhow::{Context, ensure};
+use secrecy::SecretString;
+
+use crate::{
+    config::{Environment, Token},
+    domain::access::{Caller, Scope},
+};
+
+/// The token of a service on this machine, if there is one.
+pub fn find() -> Option<SecretString> {
+    read(&Environment::of_process().admin_token_file()).ok()
+}
+
+pub fn load_or_create(path: &Path) -> anyhow::Result<Token> {
+    let load = || {
+        if !path.exists() {
+            create(path)?;
+        }
+        read(path)
+    };
+    let secret = load().with_context(|| {
+        format!(
+            "admin_token_file: cannot use {} (name another file, or configure [[tokens]])",
+            path.display()
+        )
+    })?;
+    Ok(Token {
+        secret,
+        caller: admin(),
+    })
+}
+
+pub fn admin() -> Caller {
+    Caller {
+        name: "admin".to_owned(),
+        scopes: vec![Scope::Admin],
+        workspaces: None,
+    }
+}
+
+pub fn generate() -> String {
+    format!("rb_{}", hex::encode(rand::random::<[u8; 32]>()))
+}
+
+fn create(path: &Path) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // A temporary file is private from its first byte, and appears whole or not at all.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{}", generate())?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        // Another service that started at the same moment may have been first.
+        Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
+        _ => Ok(()),
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<SecretString> {
+    let text = fs::read_to_string(path)?;
+    ensure!(
+        !text.trim().is_empty(),
+        "it is empty; delete it to get a new token"
+    );
+    #[cfg(unix)]
+    {
+        let mode = std::os::unix::fs::MetadataExt::mode(&fs::metadata(path)?);
+        ensure!(
+            mode & 0o077 == 0,
+            "other users can read or change it; run chmod 600 on it"
+        );
+    }
+    Ok(text.trim().into())
+}

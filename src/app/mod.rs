@@ -1,0 +1,43 @@
+//! Wiring, start-up and shutdown.
+
+mod admin_token;
+pub mod demo;
+mod logging;
+mod service;
+
+use std::path::Path;
+
+use anyhow::Context;
+
+pub use self::admin_token::find as find_admin_token;
+use self::service::Service;
+pub use crate::config::{DEFAULT_PORT, Error as SettingsError};
+use crate::config::{Environment, Settings};
+
+/// Runs the service until a signal stops it.
+pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
+    let settings = Settings::load(settings_file, &Environment::of_process())?;
+    logging::start(settings.log_format, settings.log_level);
+    let stop = stop_signal().context("cannot listen for signals")?;
+    Service::start(settings).await?.run_until(stop).await
+}
+
+/// Listens from now, not from the first poll, so that a signal during start-up is not fatal.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { drop(interrupt.recv().await) })
+}

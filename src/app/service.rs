@@ -1,0 +1,141 @@
+//! One running service.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    task::{JoinHandle, JoinSet},
+};
+
+use super::admin_token;
+use crate::{
+    config::{self, Database, Settings},
+    engine::{Engine, Keys, Parts},
+    http,
+    store::{Location, Store},
+    tfe,
+};
+
+/// How long requests in flight get to finish at shutdown.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Service {
+    pub address: SocketAddr,
+    pub engine: Arc<Engine>,
+    store: Store,
+    server: JoinHandle<()>,
+    tasks: JoinSet<()>,
+}
+
+impl Service {
+    /// Makes no call to TFE, so it starts while TFE is down.
+    pub async fn start(mut settings: Settings) -> anyhow::Result<Self> {
+        // Bound before any catch-up begins, so that no run falls between the two.
+        let listener = listen(settings.listen).with_context(|| {
+            format!(
+                "listen: cannot use {} (free it, or choose another)",
+                settings.listen
+            )
+        })?;
+        let address = listener.local_addr()?;
+        let store = open(settings.database).await?;
+
+        if settings.tokens.is_empty() {
+            settings
+                .tokens
+                .push(admin_token::load_or_create(&settings.admin_token_file)?);
+            let file = settings.admin_token_file.display();
+            tracing::info!(%file, "no tokens are configured, so the admin token is in use");
+        }
+        let (engine, tasks) = Engine::start(Parts {
+            store: store.clone(),
+            keys: Keys::new(&settings.tfe.webhook_secrets, settings.tokens)?,
+            tfe: tfe_client(settings.tfe)?,
+            rules: settings.rules,
+            sweep: settings.sweep,
+            queue_size: settings.queue_size,
+        });
+        let server = tokio::spawn(http::serve(listener, engine.clone(), settings.read_timeout));
+
+        let public = settings
+            .public_url
+            .map_or_else(|| format!("http://{address}"), String::from);
+        let webhook_url = format!("{}/hooks/tfe", public.trim_end_matches('/'));
+        tracing::info!(%address, %webhook_url, "listening");
+        Ok(Self {
+            address,
+            engine,
+            store,
+            server,
+            tasks,
+        })
+    }
+
+    /// Shuts down in order: refuse new requests, answer those in flight, then stop the rest.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let crashed = tokio::select! {
+            () = stop => false,
+            _ = self.tasks.join_next() => true,
+        };
+        tracing::info!("stopping");
+        self.engine.stopping.cancel();
+        let _ = tokio::time::timeout(GRACE, self.server).await;
+        self.tasks.shutdown().await;
+        let _ = tokio::time::timeout(GRACE, self.store.close()).await;
+        if crashed {
+            bail!("a background task ended, which is a bug; nothing committed is lost");
+        }
+        Ok(())
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    // The default of 128 is too short for a commit that starts runs in a whole fleet.
+    socket.listen(4096)
+}
+
+async fn open(database: Database) -> anyhow::Result<Store> {
+    let (name, location) = match database {
+        Database::Sqlite(path) => (path.display().to_string(), Location::Sqlite(path)),
+        Database::Postgres(url) => (
+            "the PostgreSQL database".to_owned(),
+            Location::Postgres(url),
+        ),
+    };
+    let store = Store::open(&location).await;
+    store.map_err(|error| anyhow::anyhow!("database: cannot open {name}: {error}"))
+}
+
+fn tfe_client(settings: config::Tfe) -> anyhow::Result<tfe::Client> {
+    let address = &settings.address;
+    match (&settings.token, settings.organization_tokens.len()) {
+        (None, 0) => tracing::warn!(
+            "no TFE API token: runs are followed by webhook alone, and silent ones are marked stale"
+        ),
+        (token, organization_tokens) => {
+            let token_from = token.as_ref().map(|token| token.origin.as_str());
+            tracing::info!(%address, token_from, organization_tokens, "following TFE");
+        }
+    }
+    let client = tfe::Client::new(tfe::Options {
+        address: settings.address,
+        token: settings.token.map(|token| token.secret),
+        organization_tokens: settings.organization_tokens,
+        ca_certificates: settings.ca_certificates,
+        proxy: settings.proxy,
+        timeout: settings.timeout,
+        requests_per_second: settings.requests_per_second,
+        rate_share: settings.rate_share,
+    });
+    client.context(
+        "tfe: cannot set up the client (check ca_file, proxy and the system's certificates)",
+    )
+}

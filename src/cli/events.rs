@@ -1,0 +1,119 @@
+//! `events`.
+
+use std::{io, time::Duration};
+
+use serde::Deserialize;
+
+use super::{
+    client::{self, Client, Options, patiently},
+    output::{self, headline, time},
+};
+use crate::api::{
+    After, Cursor, Event, EventsQuery, Organization, Several, TypePattern, WorkspacePattern,
+};
+
+/// How far back `--follow` starts, like `tail -f`.
+const RECENT: i64 = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go on printing events as they happen, across restarts of the service
+    #[arg(long, short)]
+    follow: bool,
+    /// Start after this cursor, or `now` [default: the oldest event; with --follow, the last 100]
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<After>,
+    /// Only this type, or a pattern such as 'runbell.run.*'
+    #[arg(long = "type", short, value_delimiter = ',', value_name = "PATTERN")]
+    types: Vec<TypePattern>,
+    /// Only this organization's
+    #[arg(long, value_name = "NAME")]
+    organization: Option<Organization>,
+    /// Only those of ORG/NAME, or of a pattern with *
+    #[arg(long, short, value_delimiter = ',', value_name = "PATTERN")]
+    workspace: Vec<WorkspacePattern>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = Client::new(&args.options)?;
+    let print = |event: &Event| {
+        if args.options.json {
+            output::json(event)
+        } else {
+            describe(event)
+        }
+    };
+    let mut query = EventsQuery {
+        after: args.after,
+        types: Several(args.types),
+        organization: args.organization,
+        workspace: Several(args.workspace),
+        limit: Some(1000),
+    };
+    if args.follow && query.after.is_none() {
+        query.after = recent(&client).await?;
+    }
+
+    loop {
+        let page = client.events(&query).await?;
+        page.events.iter().try_for_each(print)?;
+        query.after = Some(After::Cursor(page.next));
+        if page.events.is_empty() {
+            break;
+        }
+    }
+    while args.follow {
+        let mut stream = patiently(async || client.stream_events(&query).await).await?;
+        loop {
+            match stream.next().await {
+                Ok(Some(event)) => {
+                    print(&event)?;
+                    query.after = Some(After::Cursor(event.sequence));
+                }
+                Err(error) if !error.is_passing() => return Err(error.into()),
+                _ => break,
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}
+
+/// `None` if the log is no longer than that.
+async fn recent(client: &Client) -> client::Result<Option<After>> {
+    let from = |after| EventsQuery {
+        after,
+        limit: Some(1),
+        ..EventsQuery::default()
+    };
+    let end = client.events(&from(Some(After::Now))).await?.next;
+    let oldest = client.events(&from(None)).await?.next;
+    let start = Cursor(end.0 - RECENT);
+    Ok((start >= oldest).then_some(After::Cursor(start)))
+}
+
+fn describe(event: &Event) -> io::Result<()> {
+    /// What the data of all kinds of event have in common.
+    #[derive(Deserialize, Default)]
+    struct Gist {
+        id: Option<String>,
+        workspace: Option<String>,
+        status: Option<String>,
+        message: Option<String>,
+    }
+    let gist: Gist = serde_json::from_str(event.data.get()).unwrap_or_default();
+    let about = [
+        gist.workspace,
+        gist.id,
+        gist.status.or(gist.message.as_deref().map(headline)),
+    ];
+    let about: Vec<_> = about.into_iter().flatten().collect();
+    let (cursor, time) = (event.sequence.0, time(event.time));
+    output::line(format_args!(
+        "{cursor:>6}  {time}  {:30}  {}",
+        event.kind,
+        about.join("  ")
+    ))
+}

@@ -1,0 +1,151 @@
+//! The settings as written, with their defaults.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+
+use serde::Deserialize;
+
+use super::values::{Interval, List, Scalar, Secret};
+use crate::domain::{
+    access::Scope,
+    glob::WorkspacePattern,
+    names::Organization,
+    status::{Phase, Status},
+};
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub listen: Option<Listen>,
+    pub public_url: Option<String>,
+    pub database: Option<Secret>,
+    pub retention: Option<Interval>,
+    pub admin_token_file: Option<PathBuf>,
+    pub log: Log,
+    pub http: Http,
+    pub tfe: Tfe,
+    pub reconcile: Reconcile,
+    pub statuses: BTreeMap<Status, Phase>,
+    pub tokens: Vec<Token>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Listen(pub SocketAddr);
+
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let address = text.replace("localhost:", "127.0.0.1:").parse();
+        let mend = "write an IP address and a port, such as \"127.0.0.1:8640\" or \"0.0.0.0:8640\"";
+        address.map(Self).map_err(|_| mend)
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, Default)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, Default)]
+#[serde(rename_all = "snake_case")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub read_timeout: Interval,
+    pub queue_size: Scalar<u16>,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self {
+            read_timeout: Interval::seconds(10),
+            queue_size: Scalar(1024),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tfe {
+    pub address: Option<String>,
+    pub token: Option<Secret>,
+    pub organization_tokens: BTreeMap<Organization, Secret>,
+    pub terraform_credentials: Scalar<bool>,
+    pub webhook_secrets: List<Secret>,
+    pub ca_file: Option<PathBuf>,
+    pub proxy: Option<Secret>,
+    pub timeout: Interval,
+    pub requests_per_second: Scalar<u32>,
+    pub rate_share: Scalar<f64>,
+}
+
+impl Default for Tfe {
+    fn default() -> Self {
+        Self {
+            address: None,
+            token: None,
+            organization_tokens: BTreeMap::new(),
+            terraform_credentials: Scalar(true),
+            webhook_secrets: List::default(),
+            ca_file: None,
+            proxy: None,
+            timeout: Interval::seconds(20),
+            requests_per_second: Scalar(30),
+            rate_share: Scalar(0.8),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reconcile {
+    pub stale_after: Interval,
+    pub max_interval: Option<Interval>,
+    pub waiting_stale_after: Interval,
+    pub watch_interval: Interval,
+    pub stuck_after: Option<Interval>,
+    pub sweep_interval: Option<Interval>,
+    pub organizations: List<Organization>,
+}
+
+impl Default for Reconcile {
+    fn default() -> Self {
+        Self {
+            stale_after: Interval::seconds(2 * 60),
+            max_interval: None,
+            waiting_stale_after: Interval::seconds(5 * 60),
+            watch_interval: Interval::seconds(3),
+            stuck_after: None,
+            sweep_interval: None,
+            organizations: List::default(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub name: String,
+    pub token: Secret,
+    pub scopes: List<Scope>,
+    pub workspaces: Option<List<WorkspacePattern>>,
+}

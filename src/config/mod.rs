@@ -1,0 +1,109 @@
+//! Settings: a TOML file, overlaid by the environment, checked as a whole before anything starts.
+//!
+//! Every error names its key and says how to mend it, and none repeats a secret.
+
+mod credentials;
+mod file;
+mod resolve;
+mod source;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use secrecy::SecretString;
+use url::Url;
+
+pub use self::{
+    file::{LogFormat, LogLevel},
+    source::Environment,
+};
+use crate::domain::{access::Caller, names::Organization, run::Rules};
+
+pub const DEFAULT_PORT: u16 = 8640;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct Error {
+    place: String,
+    problem: String,
+}
+
+impl Error {
+    fn new(place: impl ToString, problem: impl ToString) -> Self {
+        Self {
+            place: place.to_string(),
+            problem: problem.to_string(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub public_url: Option<Url>,
+    pub database: Database,
+    pub log_format: LogFormat,
+    pub log_level: LogLevel,
+    /// How long a client may take over a request's headers, and again over its body.
+    pub read_timeout: Duration,
+    /// Webhooks that may wait for a commit.
+    pub queue_size: usize,
+    pub tfe: Tfe,
+    pub rules: Rules,
+    pub sweep: Sweep,
+    /// Empty means that the admin token in `admin_token_file` is the only one.
+    pub tokens: Vec<Token>,
+    pub admin_token_file: PathBuf,
+}
+
+#[derive(Debug)]
+pub enum Database {
+    Sqlite(PathBuf),
+    Postgres(SecretString),
+}
+
+#[derive(Debug)]
+pub struct Tfe {
+    pub address: Url,
+    pub webhook_secrets: Vec<SecretString>,
+    pub token: Option<ApiToken>,
+    pub organization_tokens: BTreeMap<Organization, SecretString>,
+    pub ca_certificates: Option<Vec<u8>>,
+    pub proxy: Option<Url>,
+    pub timeout: Duration,
+    pub requests_per_second: u32,
+    pub rate_share: f64,
+}
+
+#[derive(Debug)]
+pub struct ApiToken {
+    pub secret: SecretString,
+    /// Where it was found, for the log.
+    pub origin: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Sweep {
+    pub interval: Option<Duration>,
+    /// Followed from the start. Empty means that a sweep asks TFE which there are.
+    pub organizations: Vec<Organization>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Token {
+    pub secret: SecretString,
+    pub caller: Caller,
+}
+
+impl Settings {
+    pub fn load(path: Option<&Path>, environment: &Environment) -> Result<Self, Error> {
+        resolve::settings(source::read(path, environment)?, environment)
+    }
+}

@@ -1,0 +1,309 @@
+//! Turns the settings as written into ones that are known to work.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    time::Duration,
+};
+
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::{
+    ApiToken, DEFAULT_PORT, Database, Environment, Error, Settings, Sweep, Tfe, Token, credentials,
+    file::{self, File},
+    source::WEBHOOK_SECRET,
+    values::{Interval, Secret},
+};
+use crate::domain::{
+    access::Caller,
+    names::is_word,
+    run::{Pace, Rules},
+    status::{Phase, Status, Statuses},
+};
+
+const DEFAULT_ADDRESS: &str = "https://app.terraform.io";
+const DEFAULT_RETENTION: Duration = Duration::from_hours(90 * 24);
+const DEFAULT_MAX_INTERVAL: Duration = Duration::from_mins(5);
+
+pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error> {
+    let default_listen = SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT));
+    require(
+        file.http.queue_size.0 > 0,
+        "http.queue_size",
+        "make it at least 1",
+    )?;
+    Ok(Settings {
+        listen: file.listen.map_or(default_listen, |listen| listen.0),
+        public_url: file
+            .public_url
+            .map(|url| web_address("public_url", &url))
+            .transpose()?,
+        database: database(file.database, environment)?,
+        log_format: file.log.format,
+        log_level: file.log.level,
+        read_timeout: file.http.read_timeout.0,
+        queue_size: file.http.queue_size.0.into(),
+        tfe: tfe(file.tfe, environment)?,
+        rules: Rules {
+            statuses: statuses(file.statuses)?,
+            pace: pace(&file.reconcile)?,
+            retention: or(file.retention, DEFAULT_RETENTION),
+        },
+        sweep: Sweep {
+            interval: file.reconcile.sweep_interval.map(|interval| interval.0),
+            organizations: file.reconcile.organizations.0,
+        },
+        tokens: tokens(file.tokens, environment)?,
+        admin_token_file: file
+            .admin_token_file
+            .unwrap_or_else(|| environment.admin_token_file()),
+    })
+}
+
+fn require(holds: bool, key: &str, mend: &str) -> Result<(), Error> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::new(key, mend))
+    }
+}
+
+fn or(interval: Option<Interval>, default: Duration) -> Duration {
+    interval.map_or(default, |interval| interval.0)
+}
+
+fn web_address(key: &str, text: &str) -> Result<Url, Error> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "https" | "http")
+            && (url.username(), url.password()) == ("", None)
+            && (url.query(), url.fragment()) == (None, None)
+    };
+    let mend = "write a URL with no credentials or query, such as \"https://host.example.com\"";
+    text.parse()
+        .ok()
+        .filter(is_plain)
+        .ok_or_else(|| Error::new(key, mend))
+}
+
+fn database(written: Option<Secret>, environment: &Environment) -> Result<Database, Error> {
+    let Some(written) = written else {
+        return Ok(Database::Sqlite("runbell.db".into()));
+    };
+    let url = written.resolve("database", environment)?;
+    match url.expose_secret().split_once(':') {
+        Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(url)),
+        Some(("sqlite", path)) => {
+            let path = path.strip_prefix("//").unwrap_or(path);
+            // `mode=rwc`, which other programs need, is what we do anyway.
+            let path = path.strip_suffix("?mode=rwc").unwrap_or(path);
+            let is_file = !path.is_empty() && !path.contains('?') && !path.contains(":memory:");
+            require(
+                is_file,
+                "database",
+                "name a file, with no options: \"sqlite://runbell.db\"",
+            )?;
+            Ok(Database::Sqlite(path.into()))
+        }
+        _ => Err(Error::new(
+            "database",
+            "write \"sqlite://runbell.db\" or \"postgres://user:password@host/name\"",
+        )),
+    }
+}
+
+fn tfe(written: file::Tfe, environment: &Environment) -> Result<Tfe, Error> {
+    let address = tfe_address(written.address, environment)?;
+    let token = match (written.token, environment.get("TFE_TOKEN")) {
+        (Some(token), _) => Some(api_token(token, "tfe.token", environment)?),
+        (None, Some(token)) => Some(api_token(
+            Secret::Literal(token.into()),
+            "TFE_TOKEN",
+            environment,
+        )?),
+        (None, None) if written.terraform_credentials.0 => credentials::find(&address, environment),
+        (None, None) => None,
+    };
+    let organization_tokens = written
+        .organization_tokens
+        .into_iter()
+        .map(|(name, token)| {
+            let token =
+                token.resolve_token(&format!("tfe.organization_tokens.{name}"), environment)?;
+            Ok((name, token))
+        });
+
+    let (limit, share) = (written.requests_per_second.0, written.rate_share.0);
+    require(
+        (0.1..=1.0).contains(&share),
+        "tfe.rate_share",
+        "write a number from 0.1 to 1",
+    )?;
+    let mend = "raise it or tfe.rate_share: together they must allow one request a second";
+    require(
+        f64::from(limit) * share >= 1.0,
+        "tfe.requests_per_second",
+        mend,
+    )?;
+
+    Ok(Tfe {
+        address,
+        webhook_secrets: webhook_secrets(written.webhook_secrets.0, environment)?,
+        token,
+        organization_tokens: organization_tokens.collect::<Result<_, Error>>()?,
+        ca_certificates: written
+            .ca_file
+            .as_deref()
+            .map(ca_certificates)
+            .transpose()?,
+        proxy: written
+            .proxy
+            .map(|url| proxy(url, environment))
+            .transpose()?,
+        timeout: written.timeout.0,
+        requests_per_second: limit,
+        rate_share: share,
+    })
+}
+
+fn tfe_address(written: Option<String>, environment: &Environment) -> Result<Url, Error> {
+    let (key, text) = match (
+        written,
+        environment.get("TFE_ADDRESS"),
+        environment.get("TFE_HOSTNAME"),
+    ) {
+        (Some(address), ..) => ("tfe.address", address),
+        (None, Some(address), _) => ("TFE_ADDRESS", address.to_owned()),
+        (None, None, Some(host)) => ("TFE_HOSTNAME", format!("https://{host}")),
+        (None, None, None) => ("tfe.address", DEFAULT_ADDRESS.to_owned()),
+    };
+    web_address(key, text.trim_end_matches('/').trim_end_matches("/api/v2"))
+}
+
+fn api_token(token: Secret, key: &str, environment: &Environment) -> Result<ApiToken, Error> {
+    Ok(ApiToken {
+        secret: token.resolve_token(key, environment)?,
+        origin: key.to_owned(),
+    })
+}
+
+fn webhook_secrets(
+    written: Vec<Secret>,
+    environment: &Environment,
+) -> Result<Vec<SecretString>, Error> {
+    const KEY: &str = "tfe.webhook_secrets";
+    let written = match environment.get(WEBHOOK_SECRET) {
+        Some(secret) => vec![Secret::Literal(secret.to_owned())],
+        None => written,
+    };
+    let mend = "no webhook secret is set; set this or RUNBELL_WEBHOOK_SECRET to a long random \
+                text (`openssl rand -hex 32`), and give TFE the same as the notification's token";
+    require(!written.is_empty(), KEY, mend)?;
+    let resolve =
+        |(index, secret): (_, Secret)| secret.resolve(&format!("{KEY}[{index}]"), environment);
+    written.into_iter().enumerate().map(resolve).collect()
+}
+
+fn ca_certificates(path: &Path) -> Result<Vec<u8>, Error> {
+    const KEY: &str = "tfe.ca_file";
+    let pem = fs::read(path)
+        .map_err(|cause| Error::new(KEY, format!("cannot read {}: {cause}", path.display())))?;
+    let has_one = String::from_utf8_lossy(&pem).contains("-----BEGIN CERTIFICATE-----");
+    require(
+        has_one,
+        KEY,
+        "the file holds no certificate; give one in PEM format",
+    )?;
+    Ok(pem)
+}
+
+fn proxy(written: Secret, environment: &Environment) -> Result<Url, Error> {
+    const KEY: &str = "tfe.proxy";
+    let url = written
+        .resolve(KEY, environment)?
+        .expose_secret()
+        .parse::<Url>()
+        .ok();
+    let url = url.filter(|url| matches!(url.scheme(), "https" | "http"));
+    url.ok_or_else(|| Error::new(KEY, "write a URL such as \"http://proxy.example.com:3128\""))
+}
+
+fn pace(written: &file::Reconcile) -> Result<Pace, Error> {
+    let stale_after = written.stale_after.0;
+    let max_interval = or(written.max_interval, DEFAULT_MAX_INTERVAL.max(stale_after));
+    let mend = "make it at least as long as reconcile.stale_after";
+    require(max_interval >= stale_after, "reconcile.max_interval", mend)?;
+    Ok(Pace {
+        stale_after,
+        max_interval,
+        waiting_stale_after: written.waiting_stale_after.0,
+        watch_interval: written.watch_interval.0,
+        stuck_after: or(written.stuck_after, max_interval * 12),
+    })
+}
+
+fn statuses(taught: BTreeMap<Status, Phase>) -> Result<Statuses, Error> {
+    for (status, phase) in &taught {
+        let key = format!("statuses.{status}");
+        require(
+            *phase != Phase::Unknown,
+            &key,
+            "that is the default; remove the line",
+        )?;
+        // A lesson that a later release has learnt too must not stop that release from starting.
+        let built_in = Statuses::default().phase(status, false);
+        let mend = format!("runbell knows this status as `{built_in}`; remove the line");
+        require(!status.is_built_in() || built_in == *phase, &key, &mend)?;
+    }
+    Ok(Statuses::with_taught(taught))
+}
+
+fn tokens(written: Vec<file::Token>, environment: &Environment) -> Result<Vec<Token>, Error> {
+    let mut tokens: Vec<Token> = Vec::new();
+    for (index, token) in written.into_iter().enumerate() {
+        let key = |field| format!("tokens[{index}].{field}");
+        let secret = token.token.resolve_token(&key("token"), environment)?;
+        let workspaces = token.workspaces.map(|patterns| patterns.0);
+
+        require(
+            is_word(&token.name),
+            &key("name"),
+            "give it a name on one line",
+        )?;
+        let is_unique = tokens.iter().all(|other| other.caller.name != token.name);
+        require(
+            is_unique,
+            &key("name"),
+            "another token has this name; choose a new one",
+        )?;
+        let is_unique = tokens
+            .iter()
+            .all(|it| it.secret.expose_secret() != secret.expose_secret());
+        require(
+            is_unique,
+            &key("token"),
+            "another token has this value; make a new one",
+        )?;
+        require(
+            !token.scopes.0.is_empty(),
+            &key("scopes"),
+            "give it a scope, such as \"read\"",
+        )?;
+        let mend = "an empty list allows nothing; name a workspace, or remove it to allow all";
+        require(
+            workspaces.as_ref().is_none_or(|it| !it.is_empty()),
+            &key("workspaces"),
+            mend,
+        )?;
+
+        let caller = Caller {
+            name: token.name,
+            scopes: token.scopes.0,
+            workspaces,
+        };
+        tokens.push(Token { secret, caller });
+    }
+    Ok(tokens)
+}

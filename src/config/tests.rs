@@ -1,0 +1,190 @@
+use std::{fs, time::Duration};
+
+use secrecy::ExposeSecret;
+
+use super::*;
+
+const SECRET: (&str, &str) = (source::WEBHOOK_SECRET, "hook-secret");
+
+fn load(text: &str, variables: &[(&str, &str)]) -> Result<Settings, Error> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("runbell.toml");
+    fs::write(&path, text).unwrap();
+    Settings::load(Some(&path), &variables.iter().copied().collect())
+}
+
+fn secrets(settings: &Settings) -> Vec<&str> {
+    settings
+        .tfe
+        .webhook_secrets
+        .iter()
+        .map(|it| it.expose_secret())
+        .collect()
+}
+
+#[test]
+fn three_variables_are_enough() {
+    let variables = [
+        SECRET,
+        ("TFE_TOKEN", "t\n"),
+        ("TFE_ADDRESS", "http://127.0.0.1:9/api/v2/"),
+    ];
+    let settings = Settings::load(None, &variables.into_iter().collect()).unwrap();
+    assert_eq!(secrets(&settings), ["hook-secret"]);
+    assert_eq!(settings.tfe.address.as_str(), "http://127.0.0.1:9/");
+    assert_eq!(settings.tfe.token.unwrap().secret.expose_secret(), "t");
+    assert_eq!(settings.rules.pace.stuck_after, Duration::from_hours(1));
+}
+
+#[test]
+fn variables_override_the_file_and_keep_their_text() {
+    let settings = load(
+        "[tfe]\nwebhook_secrets = ['a']\nrate_share = 1\n[reconcile]\nstale_after = '1m'",
+        &[
+            (
+                "RUNBELL_TFE__WEBHOOK_SECRETS",
+                r#"["007", { env = "OLD" }]"#,
+            ),
+            ("OLD", "true"),
+            ("RUNBELL_TFE__TOKEN", "1e3"),
+            ("RUNBELL_TFE__RATE_SHARE", "0.25"),
+            ("RUNBELL_TFE__ORGANIZATION_TOKENS__ACME", "x"),
+            ("RUNBELL_RECONCILE__STALE_AFTER", "250ms"),
+            (
+                "RUNBELL_TOKENS",
+                r#"[{ name = "ci", token = "c", scopes = ["read"] }]"#,
+            ),
+            ("RUNBELL_URL", "the client's"),
+            ("RUNBELL_TOKEN", "the client's"),
+            ("RUNBELL_SERVICE_HOST", "from Kubernetes"),
+            ("RUNBELL_PORT_8640_TCP", "from Kubernetes"),
+        ],
+    )
+    .unwrap();
+    assert_eq!(secrets(&settings), ["007", "true"]);
+    assert_eq!(settings.tfe.token.unwrap().secret.expose_secret(), "1e3");
+    assert_eq!(settings.tfe.rate_share, 0.25);
+    assert!(
+        settings
+            .tfe
+            .organization_tokens
+            .contains_key(&"acme".parse().unwrap())
+    );
+    assert_eq!(settings.rules.pace.stale_after, Duration::from_millis(250));
+    assert_eq!(settings.tokens[0].caller.name, "ci");
+}
+
+#[test]
+fn a_secret_file_loses_its_byte_order_mark_and_line_end() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "\u{feff}s 1\r\n").unwrap();
+    let text = format!("tfe.webhook_secrets = {{ file = {:?} }}", file.path());
+    assert_eq!(secrets(&load(&text, &[]).unwrap()), ["s 1"]);
+}
+
+#[test]
+fn a_bad_setting_is_refused_with_its_key_and_the_mend() {
+    let token = |rest: &str| format!("[[tokens]]\nname = 'ci'\ntoken = 'hunter2'\n{rest}\n");
+    let errors = [
+        "listen = '8640'",
+        "databse = 'x'",
+        "colour = 'red'",
+        "database = 'mysql://me:hunter2@db/x'",
+        "database = 'sqlite::memory:'",
+        "retention = 90",
+        "tfe = 'hunter2'",
+        "tfe.address = 'tfe.example.com'",
+        "tfe.token = { env = 'UNSET' }",
+        "tfe.token = { vault = 'hunter2' }",
+        "tfe.token = ''",
+        "tfe.token = 'hunter2 x'",
+        "tfe.rate_share = 50",
+        "tfe.requests_per_second = -1",
+        "tfe.ca_file = 'Cargo.toml'",
+        "tfe.proxy = 'me:hunter2@proxy'",
+        "reconcile.stale_afer = '1m'",
+        "reconcile.stale_after = '0s'",
+        "reconcile.stale_after = '5M'",
+        "reconcile.max_interval = '1s'",
+        "statuses.pondering = 'cheking'",
+        "statuses.errored = 'applied'",
+        "[tokens]\nname = 'ci'",
+        &token(""),
+        &token("scopes = ['raed']"),
+        &token("scopes = ['read']\nworkspaces = ['acme']"),
+        &token("scopes = ['read']\nworkspaces = []"),
+        &token("scopes = ['read']").repeat(2),
+    ]
+    .map(|text| load(text, &[SECRET]).unwrap_err().to_string())
+    .join("\n");
+    assert!(!errors.contains("hunter2"), "{errors}");
+    insta::assert_snapshot!(errors);
+}
+
+#[test]
+fn no_secret_no_start() {
+    let error = load("", &[(source::WEBHOOK_SECRET, "")])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.starts_with("tfe.webhook_secrets: no webhook secret"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_syntax_error_gives_the_line_but_not_its_text() {
+    let error = load("[tfe]\ntoken = hunter2", &[SECRET])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("runbell.toml, line 2") && !error.contains("hunter2"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_misspelt_variable_is_named() {
+    let error = load("", &[SECRET, ("RUNBELL_TFE__ADRESS", "x")])
+        .unwrap_err()
+        .to_string();
+    let expected = "tfe.adress (from RUNBELL_TFE__ADRESS): there is no such setting; \
+                    did you mean `address`?";
+    assert_eq!(error, expected);
+}
+
+#[test]
+fn terraforms_own_token_is_found_in_terraforms_order() {
+    let home = tempfile::tempdir().unwrap();
+    let token = |text: &str, extra: &[(&str, &str)]| {
+        let base = [
+            SECRET,
+            ("HOME", home.path().to_str().unwrap()),
+            ("TFE_HOSTNAME", "my-tfe.test"),
+        ];
+        let token = load(text, &[&base, extra].concat()).unwrap().tfe.token;
+        token.map(|token| token.secret.expose_secret().to_owned())
+    };
+    assert_eq!(token("", &[]), None);
+
+    fs::create_dir(home.path().join(".terraform.d")).unwrap();
+    let saved = r#"{"credentials":{"other.test":{"token":"no"},"my-tfe.test":{"token":"login"}}}"#;
+    fs::write(
+        home.path().join(".terraform.d/credentials.tfrc.json"),
+        saved,
+    )
+    .unwrap();
+    assert_eq!(token("", &[]).unwrap(), "login");
+    assert_eq!(token("tfe.terraform_credentials = false", &[]), None);
+
+    let rc = "credentials \"my-tfe.test\" {\n  token = \"rc\"\n}\n";
+    fs::write(home.path().join(".terraformrc"), rc).unwrap();
+    assert_eq!(token("", &[]).unwrap(), "rc");
+
+    let variable = ("TF_TOKEN_my__tfe_test", "variable");
+    assert_eq!(token("", &[variable]).unwrap(), "variable");
+    assert_eq!(
+        token("", &[variable, ("TFE_TOKEN", "explicit")]).unwrap(),
+        "explicit"
+    );
+}

@@ -1,0 +1,223 @@
+//! One transaction in which state and its events commit together, and the wake-ups after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::to_raw_value;
+
+use super::{Engine, Result};
+use crate::{
+    api,
+    domain::{
+        event::EventType,
+        names::{RunId, Workspace},
+        run::{Observation, Run, Source, advance},
+        status::{Phase, Status},
+    },
+    store::{NewEvent, Tx},
+};
+
+pub struct Change<'a> {
+    engine: &'a Engine,
+    pub tx: Tx,
+    pub now: Timestamp,
+    runs: BTreeMap<RunId, Tracked>,
+    events: Vec<NewEvent>,
+    moves: Vec<Move>,
+}
+
+#[derive(Default)]
+struct Tracked {
+    stored: Option<Run>,
+    current: Option<Run>,
+    /// TFE has just told us where this run stands.
+    was_read: bool,
+}
+
+/// For the log and the metrics, once it is committed.
+struct Move {
+    run: RunId,
+    status: Status,
+    phase: Phase,
+    source: Source,
+}
+
+impl<'a> Change<'a> {
+    pub async fn begin(engine: &'a Engine) -> Result<Self> {
+        let tx = engine.store.write().await?;
+        Ok(Self {
+            engine,
+            tx,
+            now: Timestamp::now(),
+            runs: BTreeMap::new(),
+            events: Vec::new(),
+            moves: Vec::new(),
+        })
+    }
+
+    /// Fetches in one query the runs that are about to be observed.
+    pub async fn load(&mut self, ids: impl IntoIterator<Item = &RunId>) -> Result<()> {
+        let missing = ids.into_iter().filter(|id| !self.runs.contains_key(id));
+        let missing: Vec<_> = missing.collect::<BTreeSet<_>>().into_iter().collect();
+        for run in self.tx.runs(&missing).await? {
+            self.hold(run);
+        }
+        for id in missing {
+            self.runs.entry(id.clone()).or_default();
+        }
+        Ok(())
+    }
+
+    /// Returns whether the run is tracked afterwards.
+    pub async fn observe(&mut self, id: &RunId, observation: Observation) -> Result<bool> {
+        self.load([id]).await?;
+        let tracked = self.runs.entry(id.clone()).or_default();
+        let source = observation.source();
+        tracked.was_read |= source == Some(Source::Read);
+
+        let advanced = advance(
+            tracked.current.take(),
+            observation,
+            &self.engine.rules,
+            self.now,
+        );
+        let Some((run, event)) = advanced else {
+            return Ok(false);
+        };
+        if let Some(kind) = event {
+            self.events.push(new_event(
+                kind,
+                id.as_str(),
+                &run.workspace,
+                &api::Run::summary(&run),
+            )?);
+            if let Some(source) = source.filter(|_| kind != EventType::RunStuck) {
+                let (status, phase) = (run.status.clone(), run.phase);
+                self.moves.push(Move {
+                    run: id.clone(),
+                    status,
+                    phase,
+                    source,
+                });
+            }
+        }
+        tracked.current = Some(run);
+        Ok(true)
+    }
+
+    pub fn emit(
+        &mut self,
+        kind: EventType,
+        subject: &str,
+        workspace: &Workspace,
+        data: &impl Serialize,
+    ) -> Result<()> {
+        self.events.push(new_event(kind, subject, workspace, data)?);
+        Ok(())
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.suspect_overtaken_runs().await?;
+
+        let changed = self.runs.values().filter(|it| it.current != it.stored);
+        let is_new = |it: &&Tracked| it.stored.is_none();
+        let new_runs = changed.clone().filter(is_new).flat_map(|it| &it.current);
+        let organizations: BTreeSet<_> = new_runs.map(|run| run.workspace.organization()).collect();
+        let changed: Vec<_> = changed.flat_map(|it| &it.current).collect();
+
+        self.tx
+            .add_organizations(&Vec::from_iter(organizations))
+            .await?;
+        self.tx.save_runs(&changed).await?;
+        self.tx.append_events(&self.events, self.now).await?;
+        self.tx.commit().await?;
+
+        announce(self.engine, &changed, &self.events, &self.moves);
+        Ok(())
+    }
+
+    /// A run that gets its turn shows that the older ones of its workspace have ended.
+    async fn suspect_overtaken_runs(&mut self) -> Result<()> {
+        let had_not = |it: &&Tracked| !it.stored.as_ref().is_some_and(Run::has_started);
+        let started = self
+            .runs
+            .values()
+            .filter(had_not)
+            .flat_map(|it| &it.current);
+        let started: Vec<_> = started.filter(|run| run.has_started()).cloned().collect();
+        for run in self
+            .tx
+            .queued_no_later_than(&Vec::from_iter(&started))
+            .await?
+        {
+            self.hold(run);
+        }
+
+        let unread = self
+            .runs
+            .values()
+            .filter(|it| !it.was_read)
+            .flat_map(|it| &it.current);
+        let overtaken = unread.filter(|run| started.iter().any(|newer| run.is_overtaken_by(newer)));
+        for id in overtaken.map(|run| run.id.clone()).collect::<Vec<_>>() {
+            self.observe(&id, Observation::Overtaken).await?;
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, run: Run) {
+        self.runs.entry(run.id.clone()).or_insert_with(|| Tracked {
+            stored: Some(run.clone()),
+            current: Some(run),
+            was_read: false,
+        });
+    }
+}
+
+fn new_event(
+    kind: EventType,
+    subject: &str,
+    workspace: &Workspace,
+    data: &impl Serialize,
+) -> Result<NewEvent> {
+    Ok(NewEvent {
+        kind,
+        subject: subject.to_owned(),
+        workspace: workspace.clone(),
+        data: to_raw_value(data)?,
+    })
+}
+
+fn announce(engine: &Engine, changed: &[&Run], events: &[NewEvent], moves: &[Move]) {
+    let Engine {
+        signals, metrics, ..
+    } = engine;
+    for run in changed {
+        if let Some(time) = run.check_at() {
+            signals.runs(run.is_resting()).set(time);
+        }
+    }
+    for event in events {
+        signals.subjects.wake(&event.subject);
+        metrics.events.count(event.kind);
+    }
+    if !events.is_empty() {
+        signals.log.send_replace(());
+    }
+    for Move {
+        run,
+        status,
+        phase,
+        source,
+    } in moves
+    {
+        metrics.run_moves.count(source);
+        if engine.rules.statuses.knows(status) {
+            tracing::debug!(%run, %status, %phase, %source, "run moved");
+        } else {
+            metrics.unknown_statuses.inc();
+            tracing::warn!(%run, %status, %phase, "unknown status; give it a phase under [statuses]");
+        }
+    }
+}

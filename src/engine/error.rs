@@ -1,0 +1,63 @@
+//! Why the engine did not do what a caller asked. The text of each is fit to show the caller.
+
+use std::fmt;
+
+use crate::{
+    domain::{access::Scope, event::Cursor},
+    store, tfe,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Signature(#[from] tfe::signature::Refusal),
+    #[error("this needs the `{0}` scope, which the token does not have")]
+    MissingScope(Scope),
+    #[error("this is not about one workspace, so it needs a token without a workspace limit")]
+    LimitedToken,
+    /// Also for what lies outside the caller's workspaces, so as not to reveal that it exists.
+    #[error("{0}")]
+    NotFound(String),
+    #[error(
+        "retention has removed events after cursor {asked}, up to {pruned}: \
+         read the runs afresh, then go on without `after`"
+    )]
+    CursorTooOld { asked: Cursor, pruned: Cursor },
+    #[error(
+        "cursor {asked} is past the end of the log, {last}: it comes from another installation, \
+         or from before a backup was restored"
+    )]
+    CursorAhead { asked: Cursor, last: Cursor },
+    #[error(transparent)]
+    Tfe(#[from] tfe::Error),
+    #[error("too many webhooks are waiting for a commit")]
+    Overloaded,
+    #[error("the database is not taking writes")]
+    NotCommitted,
+    #[error("the database cannot be reached")]
+    Store(#[from] store::Error),
+    #[error("the service is shutting down")]
+    Stopping,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+impl Error {
+    /// With the causes that a caller is not shown, for the log.
+    pub fn chain(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self {
+            // The database driver's errors repeat their causes already.
+            Self::Store(store::Error::Record(cause)) => write!(f, "a stored record: {cause}"),
+            Self::Store(cause) => write!(f, "database: {cause}"),
+            _ => write!(f, "{self}"),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Reading the event log, by the page or as it grows.
+
+use std::sync::Arc;
+
+use futures_util::{Stream, stream};
+
+use super::{Engine, Error, Result, keys::require, page_size};
+use crate::{
+    api::{self, After},
+    domain::{
+        access::{Caller, Scope},
+        event::Cursor,
+        glob::WorkspaceFilter,
+    },
+    store::{EventFilter, StoredEvent},
+};
+
+impl Engine {
+    pub async fn events(
+        &self,
+        caller: &Caller,
+        query: &api::EventsQuery,
+    ) -> Result<api::EventPage> {
+        require(caller, Scope::Read)?;
+        let limit = page_size(query.limit, 1000)?;
+        let filter = EventFilter {
+            workspaces: WorkspaceFilter {
+                organization: query.organization.clone(),
+                asked: query.workspace.0.clone(),
+                allowed: caller.workspaces.clone(),
+            },
+            types: query.types.0.clone(),
+        };
+
+        let mut reader = self.store.read();
+        let bounds = reader.log_bounds().await?;
+        let after = match query.after {
+            None => bounds.pruned,
+            Some(After::Now) => bounds.last,
+            Some(After::Cursor(cursor)) => cursor,
+        };
+        if after > bounds.last {
+            return Err(Error::CursorAhead {
+                asked: after,
+                last: bounds.last,
+            });
+        }
+        if after == bounds.last {
+            return Ok(api::EventPage {
+                events: Vec::new(),
+                next: after,
+            });
+        }
+
+        let events = reader.events(&filter, after, bounds.last, limit).await?;
+        // The log has no gaps, so only a page that starts later can have lost events to
+        // retention. That may have run since the bounds were read.
+        let follows_on = events
+            .first()
+            .is_some_and(|first| first.cursor == Cursor(after.0 + 1));
+        if query.after.is_some() && !follows_on {
+            let pruned = reader.log_bounds().await?.pruned;
+            if after < pruned {
+                return Err(Error::CursorTooOld {
+                    asked: after,
+                    pruned,
+                });
+            }
+        }
+        let last_of_full_page = events.last().filter(|_| events.len() == limit);
+        Ok(api::EventPage {
+            next: last_of_full_page.map_or(bounds.last, |last| last.cursor),
+            events: events
+                .into_iter()
+                .map(|event| self.publish(event))
+                .collect(),
+        })
+    }
+
+    /// The pages that follow `first`, each as soon as it is committed. It ends at shutdown or
+    /// when the log cannot be read; the reader then resumes from its last cursor.
+    pub fn follow_events(
+        self: Arc<Self>,
+        caller: Caller,
+        query: api::EventsQuery,
+        first: Cursor,
+    ) -> impl Stream<Item = Vec<api::Event>> {
+        let query = api::EventsQuery {
+            after: Some(After::Cursor(first)),
+            ..query
+        };
+        stream::unfold(
+            (self, caller, query),
+            async |(engine, caller, mut query)| {
+                let next = engine.next_events(&caller, &mut query);
+                let events = engine.stopping.run_until_cancelled(next).await?;
+                let log =
+                    |error: &Error| tracing::warn!(error = %error.chain(), "ended an event stream");
+                Some((events.inspect_err(log).ok()?, (engine, caller, query)))
+            },
+        )
+    }
+
+    async fn next_events(
+        &self,
+        caller: &Caller,
+        query: &mut api::EventsQuery,
+    ) -> Result<Vec<api::Event>> {
+        let mut grew = self.signals.log.subscribe();
+        loop {
+            let page = self.events(caller, query).await?;
+            query.after = Some(After::Cursor(page.next));
+            if !page.events.is_empty() {
+                return Ok(page.events);
+            }
+            grew.changed().await.map_err(|_| Error::Stopping)?;
+        }
+    }
+
+    fn publish(&self, event: StoredEvent) -> api::Event {
+        api::Event {
+            specversion: "1.0".to_owned(),
+            id: event.id,
+            source: self.store.source().to_owned(),
+            kind: event.kind,
+            subject: event.subject,
+            time: event.time,
+            sequence: event.cursor,
+            datacontenttype: "application/json".to_owned(),
+            data: event.data,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Webhooks: verify the raw bytes, parse, commit, and only then answer.
+
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::{Engine, Error, Result, keys::require, page_size, tracker::Input};
+use crate::{
+    api::{self, Outcome},
+    domain::{
+        access::{Caller, Scope},
+        page::Page,
+        run::{Notification, Observation},
+    },
+    store::UnreadableWebhook,
+    tfe::webhook,
+};
+
+/// A database that hangs must end in a 503, as one that fails does.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Engine {
+    pub async fn receive(&self, signature: Option<&[u8]>, body: &[u8]) -> Result<Outcome> {
+        let secret = self
+            .keys
+            .webhooks
+            .verify(signature, body)
+            .inspect_err(|refusal| {
+                self.metrics.webhooks.count(<&str>::from(refusal));
+                tracing::warn!("refused a webhook: {refusal}");
+            })?;
+        self.metrics.webhook_secret_uses.count(secret);
+
+        let began = Instant::now();
+        let outcome = tokio::time::timeout(COMMIT_PATIENCE, self.take(body)).await;
+        let outcome = outcome.unwrap_or(Err(Error::NotCommitted));
+        self.metrics
+            .webhook_seconds
+            .observe(began.elapsed().as_secs_f64());
+        self.metrics.webhooks.count(match &outcome {
+            Ok(outcome) => outcome.into(),
+            Err(Error::Overloaded) => "overloaded",
+            Err(_) => "not_committed",
+        });
+        self.dropped_webhook
+            .fetch_or(outcome.is_err(), Ordering::Relaxed);
+        outcome
+    }
+
+    async fn take(&self, body: &[u8]) -> Result<Outcome> {
+        let webhook::Contents {
+            notifications,
+            notices,
+            fault,
+        } = webhook::parse(body);
+        if notifications.is_empty() && notices.is_empty() && fault.is_none() {
+            tracing::info!("TFE verified a notification configuration");
+            return Ok(Outcome::Verified);
+        }
+        let run = notifications.first().map(|it| it.run_id.clone());
+        let observation =
+            |it: Notification| (it.run_id.clone(), Observation::Webhook(Box::new(it)));
+        let input = Input {
+            observations: notifications.into_iter().map(observation).collect(),
+            notices,
+            unreadable: fault.as_ref().map(|fault| UnreadableWebhook {
+                digest: hex::encode(Sha256::digest(body)),
+                received_at: Timestamp::now(),
+                reason: fault.to_string(),
+                body: body.to_vec(),
+            }),
+        };
+
+        Ok(match (self.record_webhook(input).await?, fault, run) {
+            (_, Some(fault), _) => {
+                tracing::warn!(reason = %fault, "kept an unreadable webhook; see `runbell unreadable`");
+                Outcome::Unreadable
+            }
+            (0, None, Some(run)) => {
+                tracing::warn!(%run, "ignored a webhook that is older than retention");
+                Outcome::TooOld
+            }
+            _ => Outcome::Accepted,
+        })
+    }
+
+    pub async fn unreadable_webhooks(
+        &self,
+        caller: &Caller,
+        query: api::UnreadableQuery,
+    ) -> Result<api::UnreadablePage> {
+        require(caller, Scope::Read)?;
+        if caller.workspaces.is_some() {
+            return Err(Error::LimitedToken);
+        }
+        let limit = page_size(query.limit, 100)?;
+        let kept = self
+            .store
+            .read()
+            .unreadable_webhooks(query.cursor.as_ref(), limit + 1)
+            .await?;
+        let page = Page::cut(kept, limit, |it| (it.received_at, it.digest.clone()));
+        let webhooks = page.items.into_iter().map(|it| api::UnreadableWebhook {
+            id: it.digest,
+            received_at: it.received_at,
+            reason: it.reason,
+            body: String::from_utf8_lossy(&it.body).into_owned(),
+        });
+        Ok(api::UnreadablePage {
+            webhooks: webhooks.collect(),
+            next: page.next,
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Notices the times in which runs may have begun unheard, and asks for scans of them.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use crate::{
+    domain::{names::Organization, time::TimeExt},
+    engine::{Engine, Result},
+    tfe::Priority,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Scans reach back this much further, for the difference between TFE's clock and ours.
+pub const MARGIN: Duration = Duration::from_mins(1);
+
+/// Records that the service is up, so that the next start knows how long it was down.
+pub async fn keep_heartbeat(engine: Arc<Engine>) {
+    let mut was_deaf = true;
+    loop {
+        was_deaf |= engine.dropped_webhook.swap(false, Ordering::Relaxed);
+        let outcome = beat(&engine, was_deaf).await;
+        if let Err(error) = &outcome {
+            tracing::error!(error = %error.chain(), "cannot record the heartbeat");
+        }
+        was_deaf = outcome.is_err();
+        engine.cannot_commit.store(was_deaf, Ordering::Relaxed);
+        sleep(if was_deaf { HEARTBEAT / 10 } else { HEARTBEAT }).await;
+    }
+}
+
+async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
+    let mut tx = engine.store.write().await?;
+    let now = Timestamp::now();
+    // A late beat means that the process was frozen, or the machine asleep.
+    let is_gap = |alive_at: &Timestamp| was_deaf || now.elapsed_since(*alive_at) > HEARTBEAT * 3;
+    if let Some(alive_at) = tx.marks().await?.alive_at.filter(is_gap) {
+        tx.add_organizations(&Vec::from_iter(&engine.sweep.organizations))
+            .await?;
+        tx.request_scans(alive_at.minus(MARGIN), now).await?;
+    }
+    tx.mark_alive(now).await?;
+    tx.commit().await?;
+    engine.signals.scans.set(now);
+    Ok(())
+}
+
+pub async fn keep_sweeping(engine: Arc<Engine>, interval: Duration) {
+    loop {
+        let pause = sweep_if_due(&engine, interval)
+            .await
+            .unwrap_or_else(|error| {
+                tracing::error!(error = %error.chain(), "cannot start a sweep");
+                interval.min(HEARTBEAT)
+            });
+        sleep(pause).await;
+    }
+}
+
+/// Returns the time until the next sweep.
+async fn sweep_if_due(engine: &Engine, interval: Duration) -> Result<Duration> {
+    let last = engine.store.read().marks().await?.swept_at;
+    let last = last.unwrap_or_else(|| Timestamp::now().minus(interval));
+    let left = last.plus(interval).elapsed_since(Timestamp::now());
+    if !left.is_zero() {
+        return Ok(left.min(interval));
+    }
+
+    let organizations = organizations_to_sweep(engine).await;
+    let mut tx = engine.store.write().await?;
+    let now = Timestamp::now();
+    tx.add_organizations(&Vec::from_iter(&organizations))
+        .await?;
+    tx.request_scans(last.minus(MARGIN), now).await?;
+    tx.mark_swept(now).await?;
+    tx.commit().await?;
+    engine.signals.scans.set(now);
+    Ok(interval)
+}
+
+/// Besides those that we have heard from.
+async fn organizations_to_sweep(engine: &Engine) -> Vec<Organization> {
+    let mut organizations = engine.sweep.organizations.clone();
+    if organizations.is_empty() {
+        for session in engine.tfe.sessions(Priority::Active) {
+            match session.organizations().await {
+                Ok(found) => organizations.extend(found),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot list organizations; sweeping the known ones")
+                }
+            }
+        }
+    }
+    organizations
+}

@@ -1,0 +1,142 @@
+//! Asks TFE about runs that are due: one by one, or many in a list.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use crate::{
+    domain::{
+        names::{Organization, RunId},
+        run::{Miss, Observation, Run, Snapshot},
+        status::Phase,
+    },
+    engine::Engine,
+    tfe::{self, Priority, RunQuery, Session, StatusGroup},
+};
+
+/// Below this many runs, a list's heavy answer and scarce budget are not worth it.
+pub const WORTH_A_LIST: usize = 5;
+
+#[derive(Default)]
+pub struct Checked {
+    pub served: Vec<RunId>,
+    /// Runs that a list did not show. Nothing follows from that, but that they need a read.
+    pub unserved: Vec<Run>,
+    pub cannot_list: Option<Organization>,
+}
+
+/// A list may leave plan-only runs out, and does not say whether an unknown status is final.
+pub fn can_be_listed(run: &Run) -> bool {
+    run.phase != Phase::Unknown && !run.facts.kind.is_some_and(|kind| kind.plan_only)
+}
+
+impl Engine {
+    /// Reads a run and, if its status is unknown, whether that status ends it.
+    pub(in crate::engine) async fn read_run(
+        &self,
+        session: Session<'_>,
+        id: &RunId,
+    ) -> Result<Snapshot, tfe::Error> {
+        let run = session.run(id).await?;
+        if run.flags.any() || self.rules.statuses.phase(&run.status, false) != Phase::Unknown {
+            return Ok(run);
+        }
+        // A failure proves nothing either way, and the next check asks again.
+        let listed = session.in_a_hurry().listed_as_final(&run).await;
+        Ok(listed.ok().flatten().unwrap_or(run))
+    }
+}
+
+pub async fn single(engine: Arc<Engine>, run: Run, priority: Priority) -> Checked {
+    let answer = match engine.tfe.session(run.workspace.organization(), priority) {
+        None => Err(Miss::NoToken),
+        Some(session) => engine.read_run(session, &run.id).await.map_err(|error| {
+            tracing::warn!(run = %run.id, %error, "cannot read a run");
+            match error {
+                tfe::Error::NotFound => Miss::NotFound,
+                _ => Miss::Failed,
+            }
+        }),
+    };
+    engine
+        .metrics
+        .run_checks
+        .count(answer.as_ref().map_or_else(Into::into, |_| "read"));
+    let read = |snapshot| Observation::read(snapshot, Some(run.version));
+    // If this fails the run stays due, and the tracker has logged why.
+    let _ = engine
+        .record(vec![(
+            run.id.clone(),
+            answer.map_or_else(Observation::Missed, read),
+        )])
+        .await;
+    Checked {
+        served: vec![run.id],
+        ..Checked::default()
+    }
+}
+
+pub async fn list(
+    engine: Arc<Engine>,
+    organization: Organization,
+    runs: Vec<Run>,
+    priority: Priority,
+) -> Checked {
+    let names: BTreeSet<_> = runs
+        .iter()
+        .map(|run| run.workspace.name().to_owned())
+        .collect();
+    let query = RunQuery {
+        // Runs at work are recent and have often ended. Resting ones are old and mostly have not.
+        status_group: (priority == Priority::Idle).then_some(StatusGroup::NonFinal),
+        workspace_names: names.into_iter().collect(),
+    };
+    let mut wanted: HashMap<_, _> = runs.into_iter().map(|run| (run.id.clone(), run)).collect();
+    let mut checked = Checked::default();
+    let mut next_page = Some(1);
+
+    while let Some(number) = next_page
+        && let Some(session) = engine.tfe.session(&organization, priority)
+    {
+        let page = match session
+            .in_a_hurry()
+            .organization_runs(&organization, &query, number)
+            .await
+        {
+            Ok(page) => page,
+            Err(error) => {
+                tracing::debug!(%organization, %error, "cannot list runs; reading them one by one");
+                let is_lasting = matches!(error, tfe::Error::NotFound | tfe::Error::Refused { .. });
+                checked.cannot_list = is_lasting.then_some(organization);
+                break;
+            }
+        };
+        let oldest = page.runs.iter().map(|run| run.facts.created_at).min();
+        let mut observations = Vec::new();
+        for snapshot in page.runs {
+            let claimed = wanted.remove(&snapshot.run_id);
+            let (id, version) = (
+                snapshot.run_id.clone(),
+                claimed.as_ref().map(|run| run.version),
+            );
+            checked.served.extend(claimed.map(|run| run.id));
+            observations.push((id, Observation::read(snapshot.only_if_tracked(), version)));
+        }
+        let _ = engine.record(observations).await;
+
+        // Go on only while the pages that are left could serve enough runs to pay for them all.
+        let is_further_on = |run: &&Run| oldest.is_some_and(|time| run.facts.created_at <= time);
+        let within_reach = wanted.values().filter(is_further_on).count();
+        next_page = page
+            .next_page
+            .filter(|_| within_reach >= WORTH_A_LIST * number as usize);
+    }
+
+    engine
+        .metrics
+        .run_checks
+        .add("listed", checked.served.len());
+    checked.unserved = wanted.into_values().collect();
+    checked
+}

@@ -1,0 +1,37 @@
+//! Removes finished work that is older than retention.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Engine, Result};
+use crate::domain::time::TimeExt;
+
+/// Rows per transaction: few enough that a webhook hardly waits behind one.
+const BATCH: usize = 500;
+
+pub async fn run(engine: Arc<Engine>) {
+    let interval =
+        (engine.rules.retention / 4).clamp(Duration::from_millis(100), Duration::from_mins(10));
+    loop {
+        if let Err(error) = prune(&engine).await {
+            tracing::error!(error = %error.chain(), "cannot apply retention");
+        }
+        tokio::time::sleep(interval).await;
+    }
+}
+
+async fn prune(engine: &Engine) -> Result<()> {
+    let now = Timestamp::now();
+    let before = now.minus(engine.rules.retention);
+    loop {
+        let mut tx = engine.store.write().await?;
+        let runs = tx.prune_runs(before, BATCH).await?;
+        let events = tx.prune_events(before, BATCH).await?;
+        tx.prune_webhooks(before, now).await?;
+        tx.commit().await?;
+        if runs.max(events) < BATCH {
+            return Ok(());
+        }
+    }
+}

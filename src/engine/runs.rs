@@ -1,0 +1,169 @@
+//! Reading runs and waiting for them, on a caller's behalf.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Engine, Error, Result, keys::require, page_size};
+use crate::{
+    api,
+    domain::{
+        access::{Caller, Scope},
+        glob::WorkspaceFilter,
+        names::RunId,
+        page::Page,
+        run::{Observation, Run, Snapshot},
+        time::TimeExt,
+    },
+    store::RunFilter,
+    tfe::{self, Priority},
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+/// How long a caller is kept waiting for TFE.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A waiter renews its interest this often, so that the reads stop soon after it leaves.
+const WATCH_RENEWAL: Duration = Duration::from_secs(5);
+
+impl Engine {
+    pub async fn list_runs(&self, caller: &Caller, query: api::RunsQuery) -> Result<api::RunPage> {
+        require(caller, Scope::Read)?;
+        let filter = RunFilter {
+            workspaces: WorkspaceFilter {
+                organization: query.organization,
+                asked: query.workspace.0,
+                allowed: caller.workspaces.clone(),
+            },
+            phases: query.phase.0,
+            is_final: query.is_final,
+        };
+        let limit = page_size(query.limit, 1000)?;
+        let runs = self
+            .store
+            .read()
+            .list_runs(&filter, query.cursor.as_ref(), limit + 1)
+            .await?;
+        let page = Page::cut(runs, limit, |run| {
+            (run.facts.created_at, run.id.to_string())
+        });
+        Ok(api::RunPage {
+            runs: page.items.iter().map(api::Run::summary).collect(),
+            next: page.next,
+        })
+    }
+
+    pub async fn run(&self, caller: &Caller, id: &RunId) -> Result<api::Run> {
+        require(caller, Scope::Read)?;
+        let run = self
+            .stored_run(caller, id)
+            .await?
+            .ok_or_else(|| not_found(id))?;
+        Ok(api::Run::with_timeline(&run))
+    }
+
+    pub async fn wait(
+        &self,
+        caller: &Caller,
+        id: &RunId,
+        query: api::WaitQuery,
+    ) -> Result<api::Waited> {
+        require(caller, Scope::Read)?;
+        let goal = query.until.unwrap_or_default();
+        let deadline = Instant::now()
+            + query
+                .timeout
+                .map_or(DEFAULT_WAIT, |it| it.0)
+                .min(LONGEST_WAIT);
+        let mut subscription = self.signals.subjects.subscribe(id.as_str());
+        // Without an API token an untracked run stays so, but its first webhook may be on its way.
+        let mut tracked = self.tracked_run(caller, id).await?;
+
+        loop {
+            let is_over = Instant::now() >= deadline || self.stopping.is_cancelled();
+            let mut wake_at = deadline;
+            match &tracked {
+                Some(run) => {
+                    let reached = goal.is_reached_by(run);
+                    let has_moved = query.after_version.is_some_and(|seen| run.version > seen);
+                    if reached || run.is_final() || has_moved || is_over {
+                        return Ok(api::Waited {
+                            reached,
+                            run: api::Run::with_timeline(run),
+                        });
+                    }
+                    if !run.notifies() {
+                        let until = Timestamp::now().plus(WATCH_RENEWAL * 2);
+                        self.record(vec![(id.clone(), Observation::Watched { until })])
+                            .await?;
+                        wake_at = deadline.min(Instant::now() + WATCH_RENEWAL);
+                    }
+                }
+                None if self.stopping.is_cancelled() => return Err(Error::Stopping),
+                None if is_over => return Err(not_found(id)),
+                None => {}
+            }
+            tokio::select! {
+                () = subscription.woken() => {}
+                () = sleep_until(wake_at) => {}
+                () = self.stopping.cancelled() => {}
+            }
+            tracked = self.stored_run(caller, id).await?;
+        }
+    }
+
+    /// `None` if the run is not tracked; an error if it is and the caller may not see it.
+    async fn stored_run(&self, caller: &Caller, id: &RunId) -> Result<Option<Run>> {
+        match self.store.read().run(id).await? {
+            Some(run) if !caller.sees(&run.workspace) => Err(not_found(id)),
+            run => Ok(run),
+        }
+    }
+
+    /// Starts tracking the run if need be. `None` if that takes an API token and there is none.
+    async fn tracked_run(&self, caller: &Caller, id: &RunId) -> Result<Option<Run>> {
+        if let Some(run) = self.stored_run(caller, id).await? {
+            return Ok(Some(run));
+        }
+        let too_slow = || tfe::Error::Unavailable("it did not answer in time".to_owned());
+        let Some(snapshot) = timeout(PATIENCE, self.look_up(id))
+            .await
+            .map_err(|_| too_slow())??
+        else {
+            return Ok(None);
+        };
+        if !snapshot
+            .workspace
+            .as_ref()
+            .is_some_and(|workspace| caller.sees(workspace))
+        {
+            return Err(not_found(id));
+        }
+        self.record(vec![(id.clone(), Observation::read(snapshot, None))])
+            .await?;
+        self.stored_run(caller, id).await
+    }
+
+    /// A run's id does not tell its organization, so each token is tried in turn.
+    async fn look_up(&self, id: &RunId) -> Result<Option<Snapshot>> {
+        let mut failure = None;
+        for session in self.tfe.sessions(Priority::Person) {
+            match self.read_run(session, id).await {
+                Ok(mut snapshot) => {
+                    session.name_workspace(&mut snapshot).await?;
+                    return Ok(Some(snapshot));
+                }
+                Err(tfe::Error::NotFound) => failure = failure.or(Some(not_found(id))),
+                Err(error) => failure = Some(error.into()),
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+}
+
+fn not_found(id: &RunId) -> Error {
+    Error::NotFound(format!(
+        "no run {id} is known in the workspaces that this token may see"
+    ))
+}

@@ -1,0 +1,89 @@
+//! The event log, by cursor and as Server-Sent Events.
+
+use axum::{
+    Json,
+    extract::State,
+    http::HeaderMap,
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures_util::{StreamExt, stream};
+
+use super::{
+    App,
+    extract::Query,
+    problem::{Kind, Result},
+};
+use crate::{
+    api::{self, After},
+    domain::access::Caller,
+};
+
+/// Read the event log
+#[utoipa::path(
+    get, path = "/v1/events", tag = "events",
+    params(api::EventsQuery),
+    responses(
+        (status = 200, description = "A page of events", body = api::EventPage),
+        (status = 410, description = "Retention has removed events after the cursor"),
+    ),
+)]
+pub async fn list_events(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<api::EventsQuery>,
+) -> Result<Json<api::EventPage>> {
+    Ok(Json(app.engine.events(&caller, &query).await?))
+}
+
+/// Follow the event log
+///
+/// Each message's `id` is its cursor, and its `data` one event.
+#[utoipa::path(
+    get, path = "/v1/events/stream", tag = "events",
+    params(
+        api::EventsQuery,
+        ("Last-Event-ID" = Option<String>, Header, description = "Takes the place of `after`"),
+    ),
+    responses(
+        (status = 200, description = "Server-Sent Events", content_type = "text/event-stream", body = String),
+        (status = 410, description = "Retention has removed events after the cursor"),
+    ),
+)]
+pub async fn stream_events(
+    State(app): State<App>,
+    caller: Caller,
+    Query(mut query): Query<api::EventsQuery>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse> {
+    if let Some(last) = headers
+        .get("last-event-id")
+        .filter(|value| !value.is_empty())
+    {
+        let cursor = String::from_utf8_lossy(last.as_bytes()).parse();
+        let invalid = |error| Kind::InvalidRequest.because(format!("Last-Event-ID: {error}"));
+        query.after = Some(After::Cursor(cursor.map_err(invalid)?));
+    }
+    // Read before answering, so that a bad cursor gets an error and not an empty stream.
+    let first = app.engine.events(&caller, &query).await?;
+
+    let mut hello = Event::default().comment("connected");
+    if query.after == Some(After::Now) {
+        // Pins "now", so that a client that reconnects before the first event misses nothing.
+        hello = hello.id(first.next.to_string());
+    }
+    let pages =
+        stream::iter([first.events]).chain(app.engine.follow_events(caller, query, first.next));
+    let message = |event: api::Event| {
+        Event::default()
+            .id(event.sequence.to_string())
+            .json_data(event)
+    };
+    let messages = stream::iter([Ok(hello)]).chain(pages.flat_map(stream::iter).map(message));
+    Ok((
+        [("x-accel-buffering", "no")],
+        Sse::new(messages).keep_alive(KeepAlive::default()),
+    ))
+}

@@ -1,0 +1,107 @@
+//! The parts of a request, each refused with a problem when it is wrong.
+
+use std::{collections::BTreeMap, str::FromStr, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{FromRequestParts, Path},
+    http::{header, request::Parts},
+};
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use url::form_urlencoded;
+
+use super::{
+    App,
+    problem::{Failure, Kind, Result},
+};
+use crate::domain::{access::Caller, names::InvalidName};
+
+pub const LARGEST_BODY: usize = 1 << 20;
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let header = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|it| it.to_str().ok());
+        let (_, token) = (header.and_then(|header| header.split_once(' ')))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| {
+                Kind::BadToken.because("send a token as `Authorization: Bearer TOKEN`")
+            })?;
+        (app.engine.authenticate(token.trim()))
+            .ok_or_else(|| Kind::BadToken.because("this service does not know that token"))
+    }
+}
+
+/// The `{id}` of a route.
+pub struct Id<T>(pub T);
+
+impl<T: FromStr<Err = InvalidName>> FromRequestParts<App> for Id<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let path = Path::<String>::from_request_parts(parts, app).await;
+        let Path(id) = path.map_err(|rejection| Kind::NotFound.because(rejection))?;
+        id.parse()
+            .map(Self)
+            .map_err(|invalid| Kind::NotFound.because(invalid))
+    }
+}
+
+/// A query string in which an empty value means none, and a repeated key means a list.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        for (key, value) in pairs.filter(|(_, value)| !value.is_empty()) {
+            by_key.entry(key).or_default().push(value);
+        }
+        let merged = by_key
+            .into_iter()
+            .map(|(key, values)| (key, values.join(",")));
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(merged)
+            .finish();
+
+        let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+        let query = serde_path_to_error::deserialize(pairs);
+        query
+            .map(Self)
+            .map_err(|error| Kind::InvalidRequest.because(error))
+    }
+}
+
+pub async fn read_body(mut body: Body, timeout: Duration) -> Result<Vec<u8>> {
+    // Hanging up on a client that is still sending would cost it our answer, so within reason
+    // an oversized body is read to its end and thrown away.
+    const LONGEST_DRAIN: usize = 16 * LARGEST_BODY;
+    let (mut bytes, mut size) = (Vec::new(), 0);
+    let read = async {
+        while size <= LONGEST_DRAIN
+            && let Some(frame) = body.frame().await
+        {
+            let data = frame?.into_data().unwrap_or_default();
+            size += data.len();
+            if size <= LARGEST_BODY {
+                bytes.extend_from_slice(&data);
+            }
+        }
+        Ok::<_, axum::Error>(())
+    };
+    match tokio::time::timeout(timeout, read).await {
+        _ if size > LARGEST_BODY => Err(Kind::TooLarge.because("a body may be at most 1 MiB")),
+        Err(_) => {
+            Err(Kind::RequestTimeout.because("the body did not arrive within http.read_timeout"))
+        }
+        Ok(Err(_)) => Err(Kind::InvalidRequest.because("the body was cut short")),
+        Ok(Ok(())) => Ok(bytes),
+    }
+}

@@ -1,0 +1,64 @@
+//! TFE's webhooks.
+
+use axum::{
+    Json,
+    extract::{Request, State},
+};
+
+use super::{
+    App,
+    extract::{Query, read_body},
+    problem::{Kind, Result},
+};
+use crate::{api, domain::access::Caller, tfe::signature};
+
+/// Take a notification from TFE
+///
+/// 200 means that it is committed to disk.
+#[utoipa::path(
+    post, path = "/hooks/tfe", tag = "webhooks",
+    params(("X-TFE-Notification-Signature" = String, Header, description = "Hex HMAC-SHA512 of the body")),
+    request_body(content = Object, description = "A notification, at most 1 MiB"),
+    responses(
+        (status = 200, description = "Committed", body = api::Receipt),
+        (status = 401, description = "The signature is wrong, empty or missing"),
+        (status = 408, description = "The body came too slowly"),
+        (status = 413, description = "The body is too large"),
+        (status = 503, description = "It cannot be committed now"),
+    ),
+)]
+pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<api::Receipt>> {
+    let (parts, body) = request.into_parts();
+    let body = read_body(body, app.read_timeout)
+        .await
+        .inspect_err(|failure| {
+            let outcome = if failure.kind == Kind::TooLarge {
+                "too_large"
+            } else {
+                "incomplete"
+            };
+            app.engine.metrics.webhooks.count(outcome);
+        })?;
+    let signature = parts
+        .headers
+        .get(signature::HEADER)
+        .map(|value| value.as_bytes());
+    let outcome = app.engine.receive(signature, &body).await?;
+    Ok(Json(api::Receipt { outcome }))
+}
+
+/// List the signed webhooks that could not be read
+///
+/// Needs the `read` scope and no workspace limit, since nobody can tell what they are about.
+#[utoipa::path(
+    get, path = "/v1/webhooks/unreadable", tag = "webhooks",
+    params(api::UnreadableQuery),
+    responses((status = 200, description = "A page of them", body = api::UnreadablePage)),
+)]
+pub async fn list_unreadable(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<api::UnreadableQuery>,
+) -> Result<Json<api::UnreadablePage>> {
+    Ok(Json(app.engine.unreadable_webhooks(&caller, query).await?))
+}

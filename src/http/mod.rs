@@ -1,0 +1,64 @@
+//! The HTTP routes. They translate; every rule is in `engine`.
+
+mod events;
+mod extract;
+mod hooks;
+mod openapi;
+mod probes;
+mod problem;
+mod runs;
+mod server;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Router, extract::State, middleware, response::Response, routing::get};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub use self::server::serve;
+use crate::engine::Engine;
+
+#[derive(Clone)]
+struct App {
+    engine: Arc<Engine>,
+    read_timeout: Duration,
+}
+
+/// Each route is declared once, for both the router and the API description.
+fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::with_openapi(openapi::preamble())
+        .routes(routes!(hooks::receive))
+        .routes(routes!(hooks::list_unreadable))
+        .routes(routes!(runs::list_runs))
+        .routes(routes!(runs::read_run))
+        .routes(routes!(runs::wait_for_run))
+        .routes(routes!(events::list_events))
+        .routes(routes!(events::stream_events))
+        .routes(routes!(probes::healthz))
+        .routes(routes!(probes::readyz))
+        .routes(routes!(probes::metrics))
+}
+
+fn router(engine: Arc<Engine>, read_timeout: Duration) -> Router {
+    let app = App {
+        engine,
+        read_timeout,
+    };
+    let (router, description) = routes().split_for_parts();
+    router
+        .route(
+            "/openapi.json",
+            get(axum::Json(openapi::finish(description))),
+        )
+        .fallback(problem::no_such_route)
+        .method_not_allowed_fallback(problem::no_such_method)
+        .layer(middleware::map_response_with_state(app.clone(), count))
+        .with_state(app)
+}
+
+async fn count(State(app): State<App>, response: Response) -> Response {
+    app.engine
+        .metrics
+        .responses
+        .count(response.status().as_u16());
+    response
+}

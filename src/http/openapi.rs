@@ -1,0 +1,76 @@
+//! The parts of the API description that hold for every route.
+
+use utoipa::openapi::{
+    self, Content, Ref, RefOr, Response,
+    path::Operation,
+    security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+};
+
+use crate::api;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(components(schemas(
+    api::Problem,
+    api::WorkspaceNotice,
+    api::After,
+    api::Goal,
+    api::Span
+)))]
+struct Preamble;
+
+pub fn preamble() -> openapi::OpenApi {
+    <Preamble as utoipa::OpenApi>::openapi()
+}
+
+pub fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    for (path, item) in &mut description.paths.paths {
+        for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
+            if path.starts_with("/v1") {
+                needs_token(operation, path.contains('{'));
+            }
+            fails_with_problems(operation);
+        }
+    }
+    description
+}
+
+fn needs_token(operation: &mut Operation, names_a_resource: bool) {
+    operation.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
+    let failures = [
+        ("400", "The request is malformed"),
+        ("401", "The token is missing or unknown"),
+        ("403", "The token may not do this"),
+        ("503", "The service cannot answer now"),
+    ];
+    let not_found = (
+        "404",
+        "It does not exist, or lies outside the token's workspaces",
+    );
+    for (status, meaning) in failures
+        .into_iter()
+        .chain(names_a_resource.then_some(not_found))
+    {
+        let responses = &mut operation.responses.responses;
+        responses
+            .entry(status.to_owned())
+            .or_insert_with(|| Response::new(meaning).into());
+    }
+}
+
+fn fails_with_problems(operation: &mut Operation) {
+    for (status, response) in &mut operation.responses.responses {
+        if let RefOr::T(response) = response
+            && !status.starts_with('2')
+        {
+            let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+            response
+                .content
+                .insert("application/problem+json".to_owned(), problem.into());
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns errors into RFC 9457 problems.
+
+use axum::{
+    Json,
+    http::{HeaderValue, Method, StatusCode, Uri, header},
+    response::{IntoResponse, Response},
+};
+
+use crate::{api::Problem, engine::Error};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Kind {
+    InvalidRequest,
+    BadToken,
+    BadSignature,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    CursorTooOld,
+    TooLarge,
+    TfeFailed,
+    Unavailable,
+}
+
+impl Kind {
+    fn status_and_title(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::InvalidRequest => (StatusCode::BAD_REQUEST, "Invalid request"),
+            Self::BadToken => (StatusCode::UNAUTHORIZED, "Bad token"),
+            Self::BadSignature => (StatusCode::UNAUTHORIZED, "Bad signature"),
+            Self::Forbidden => (StatusCode::FORBIDDEN, "Forbidden"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "Not found"),
+            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "Method not allowed"),
+            Self::RequestTimeout => (StatusCode::REQUEST_TIMEOUT, "Request timed out"),
+            Self::CursorTooOld => (StatusCode::GONE, "Cursor too old"),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "Body too large"),
+            Self::TfeFailed => (StatusCode::BAD_GATEWAY, "TFE failed"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "Unavailable"),
+        }
+    }
+
+    pub fn because(self, detail: impl ToString) -> Failure {
+        Failure {
+            kind: self,
+            detail: detail.to_string(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub kind: Kind,
+    detail: String,
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Invalid(_) | Error::CursorAhead { .. } => Kind::InvalidRequest,
+            Error::Signature(_) => Kind::BadSignature,
+            Error::MissingScope(_) | Error::LimitedToken => Kind::Forbidden,
+            Error::NotFound(_) => Kind::NotFound,
+            Error::CursorTooOld { .. } => Kind::CursorTooOld,
+            Error::Tfe(_) => Kind::TfeFailed,
+            Error::Overloaded | Error::NotCommitted | Error::Stopping => Kind::Unavailable,
+            Error::Store(_) => {
+                tracing::error!(error = %error.chain(), "cannot answer a request");
+                Kind::Unavailable
+            }
+        };
+        kind.because(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, title) = self.kind.status_and_title();
+        let problem = Problem {
+            kind: format!("urn:runbell:problem:{}", self.kind),
+            title: title.to_owned(),
+            status: status.as_u16(),
+            detail: self.detail,
+        };
+        let mut response = (status, Json(problem)).into_response();
+        let mut set = |name, value| {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value))
+        };
+        set(header::CONTENT_TYPE, "application/problem+json");
+        match self.kind {
+            Kind::BadToken => set(header::WWW_AUTHENTICATE, "Bearer"),
+            Kind::Unavailable => set(header::RETRY_AFTER, "1"),
+            _ => None,
+        };
+        response
+    }
+}
+
+pub async fn no_such_route() -> Failure {
+    Kind::NotFound
+        .because("no such route; webhooks go to /hooks/tfe, and /openapi.json lists the rest")
+}
+
+pub async fn no_such_method(method: Method, uri: Uri) -> Failure {
+    Kind::MethodNotAllowed.because(format!("{} does not take {method}", uri.path()))
+}

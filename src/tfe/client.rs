@@ -1,0 +1,293 @@
+//! The API client: tokens, budgets and retries. The endpoints are in the sibling modules.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use prometheus_client::{
+    encoding::EncodeLabelSet,
+    metrics::{counter::Counter, family::Family},
+};
+use reqwest::{
+    Certificate, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap},
+    redirect,
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::{
+    budget::{Budget, Priority},
+    error::{Error, Result},
+};
+use crate::domain::names::Organization;
+
+const JSON_API: &str = "application/vnd.api+json";
+const RUN_LISTS_PER_MINUTE: f64 = 30.0;
+const LARGEST_ANSWER: usize = 32 << 20;
+const MOST_RATE_LIMITS: usize = 6;
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// Enough to ride out a blip. Longer outages are left to the stored deadlines.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
+
+pub struct Options {
+    pub address: Url,
+    pub token: Option<SecretString>,
+    pub organization_tokens: BTreeMap<Organization, SecretString>,
+    /// PEM certificates to trust besides the system's.
+    pub ca_certificates: Option<Vec<u8>>,
+    /// Replaces the proxy that the environment names.
+    pub proxy: Option<Url>,
+    pub timeout: Duration,
+    pub requests_per_second: u32,
+    pub rate_share: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct CallLabels {
+    call: &'static str,
+    /// The HTTP status, or 0 if there was no answer.
+    code: u16,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    address: Url,
+    token: Option<SecretString>,
+    organization_tokens: BTreeMap<String, SecretString>,
+    /// Shared by all tokens: TFE limits a user, and we cannot tell whose each token is.
+    calls: Budget,
+    run_lists: Budget,
+    pub made: Family<CallLabels, Counter>,
+}
+
+impl Client {
+    pub fn new(options: Options) -> reqwest::Result<Self> {
+        let mut http = reqwest::Client::builder()
+            .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
+            .timeout(options.timeout)
+            .connect_timeout(options.timeout / 2)
+            .redirect(redirect::Policy::none());
+        if let Some(pem) = &options.ca_certificates {
+            http = http.tls_certs_merge(Certificate::from_pem_bundle(pem)?);
+        }
+        if let Some(proxy) = options.proxy {
+            http = http.proxy(Proxy::all(proxy)?.no_proxy(NoProxy::from_env()));
+        }
+        let budget =
+            |limit: f64, window| Budget::new((limit * options.rate_share) as usize, window);
+        let tokens = options.organization_tokens.into_iter();
+        Ok(Self {
+            http: http.build()?,
+            address: options.address,
+            token: options.token,
+            organization_tokens: tokens.map(|(name, token)| (name.key(), token)).collect(),
+            calls: budget(options.requests_per_second.into(), Duration::from_secs(1)),
+            run_lists: budget(RUN_LISTS_PER_MINUTE, Duration::from_mins(1)),
+            made: Family::default(),
+        })
+    }
+
+    /// `None` if there is no token for the organization.
+    pub fn session(&self, organization: &Organization, priority: Priority) -> Option<Session<'_>> {
+        let token = self
+            .organization_tokens
+            .get(&organization.key())
+            .or(self.token.as_ref())?;
+        Some(Session::new(self, token, priority))
+    }
+
+    /// One for each token, for when the organization is not known.
+    pub fn sessions(&self, priority: Priority) -> Vec<Session<'_>> {
+        let tokens = self.token.iter().chain(self.organization_tokens.values());
+        tokens
+            .map(|token| Session::new(self, token, priority))
+            .collect()
+    }
+
+    /// Each segment is percent-encoded, so a name cannot change the route.
+    pub(super) fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.address.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+}
+
+/// Calls made with one token at one priority.
+#[derive(Clone, Copy)]
+pub struct Session<'a> {
+    pub(super) client: &'a Client,
+    token: &'a SecretString,
+    priority: Priority,
+    /// How long to wait for the run lists' budget.
+    list_patience: Duration,
+}
+
+pub(super) struct Call {
+    /// Names the call in metrics and logs.
+    name: &'static str,
+    method: Method,
+    url: Url,
+    is_run_list: bool,
+}
+
+impl Call {
+    pub fn query(mut self, key: &str, value: &str) -> Self {
+        self.url.query_pairs_mut().append_pair(key, value);
+        self
+    }
+
+    pub fn page(self, number: u32) -> Self {
+        self.query("page[size]", "100")
+            .query("page[number]", &number.to_string())
+    }
+
+    pub fn run_list(self) -> Self {
+        Self {
+            is_run_list: true,
+            ..self
+        }
+    }
+}
+
+impl<'a> Session<'a> {
+    fn new(client: &'a Client, token: &'a SecretString, priority: Priority) -> Self {
+        Self {
+            client,
+            token,
+            priority,
+            list_patience: Duration::MAX,
+        }
+    }
+
+    /// For a caller that can do without a run list: it gets [`Error::RateLimited`], not a wait.
+    pub fn in_a_hurry(self) -> Self {
+        Self {
+            list_patience: Duration::from_secs(1),
+            ..self
+        }
+    }
+
+    pub(super) fn get(&self, name: &'static str, path: &[&str]) -> Call {
+        Call {
+            name,
+            method: Method::GET,
+            url: self
+                .client
+                .url(["api", "v2"].into_iter().chain(path.iter().copied())),
+            is_run_list: false,
+        }
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        let read = |body: &[u8]| {
+            // Without the parser's message, which could quote a signed URL.
+            let place = |error: serde_json::Error| (error.line(), error.column());
+            serde_json::from_slice(body)
+                .map_err(place)
+                .map_err(|(line, column)| {
+                    Error::Unclear(format!(
+                        "the answer is not the expected JSON, at {line}:{column}"
+                    ))
+                })
+        };
+        self.send(&call, read).await
+    }
+
+    /// Repeats a call only while that cannot repeat its effect.
+    pub(super) async fn send<T>(
+        &self,
+        call: &Call,
+        read: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let mut delays = RETRY_DELAYS.into_iter();
+        loop {
+            let error = match self
+                .send_within_budget(call)
+                .await
+                .and_then(|body| read(&body))
+            {
+                Ok(value) => return Ok(value),
+                Err(Error::Unclear(cause)) if call.method == Method::GET => {
+                    Error::Unavailable(cause)
+                }
+                Err(error) => error,
+            };
+            match (&error, delays.next()) {
+                (Error::Unavailable(_), Some(delay)) => tokio::time::sleep(delay).await,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    async fn send_within_budget(&self, call: &Call) -> Result<Vec<u8>> {
+        let Client {
+            calls,
+            run_lists,
+            made,
+            ..
+        } = self.client;
+        for _ in 0..MOST_RATE_LIMITS {
+            if call.is_run_list {
+                let spend =
+                    tokio::time::timeout(self.list_patience, run_lists.spend(self.priority));
+                spend.await.map_err(|_| Error::RateLimited)?;
+            }
+            calls.spend(self.priority).await;
+
+            let answer = self.request(call).send().await;
+            let code = answer.as_ref().map_or(0, |answer| answer.status().as_u16());
+            made.get_or_create(&CallLabels {
+                call: call.name,
+                code,
+            })
+            .inc();
+            tracing::debug!(call = call.name, code, "called TFE");
+
+            let answer = answer.map_err(Error::from_transport)?;
+            if answer.status() != StatusCode::TOO_MANY_REQUESTS {
+                return body_of(answer).await;
+            }
+            let budget = if call.is_run_list { run_lists } else { calls };
+            budget.pause(pause_asked_by(answer.headers()));
+        }
+        Err(Error::RateLimited)
+    }
+
+    fn request(&self, call: &Call) -> RequestBuilder {
+        (self
+            .client
+            .http
+            .request(call.method.clone(), call.url.clone()))
+        .bearer_auth(self.token.expose_secret())
+        .header(ACCEPT, JSON_API)
+        .header(CONTENT_TYPE, JSON_API)
+    }
+}
+
+async fn body_of(mut answer: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = answer.chunk().await.map_err(Error::from_transport)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err(Error::Unclear("the answer is too large".to_owned()));
+        }
+    }
+    if answer.status().is_success() {
+        Ok(body)
+    } else {
+        Err(Error::from_answer(answer.status(), &body))
+    }
+}
+
+/// `X-RateLimit-Reset` is a number of seconds to wait, often a fraction. A proxy in between
+/// would send `Retry-After` instead.
+pub(super) fn pause_asked_by(headers: &HeaderMap) -> Duration {
+    let seconds = |name| {
+        let seconds = headers.get(name)?.to_str().ok()?.parse().ok()?;
+        Duration::try_from_secs_f64(seconds).ok()
+    };
+    let asked = seconds("x-ratelimit-reset").or_else(|| seconds("retry-after"));
+    asked.unwrap_or(Duration::from_secs(1)).min(LONGEST_PAUSE)
+}

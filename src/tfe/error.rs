@@ -1,0 +1,71 @@
+//! How a call to TFE can fail. No variant holds a URL or a token.
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+
+use super::lenient::Lenient;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("TFE refused the API token: it is wrong or has expired")]
+    Unauthorized,
+    #[error("TFE has no such thing, or the API token may not see it")]
+    NotFound,
+    /// TFE understood the request and did nothing.
+    #[error("TFE answered {status}: {detail}")]
+    Refused { status: StatusCode, detail: String },
+    #[error("the budget of calls to TFE is used up for now")]
+    RateLimited,
+    /// Nothing was changed, so it is safe to ask again.
+    #[error("TFE is unavailable: {0}")]
+    Unavailable(String),
+    /// A write may or may not have taken effect.
+    #[error("TFE gave no clear answer: {0}")]
+    Unclear(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(super) fn from_answer(status: StatusCode, body: &[u8]) -> Self {
+        match status {
+            StatusCode::UNAUTHORIZED => Self::Unauthorized,
+            StatusCode::NOT_FOUND => Self::NotFound,
+            _ if status.is_server_error() => Self::Unclear(format!("it answered {status}")),
+            _ => Self::Refused {
+                status,
+                detail: detail(body).unwrap_or_else(|| "no reason given".to_owned()),
+            },
+        }
+    }
+
+    pub(super) fn from_transport(error: reqwest::Error) -> Self {
+        let never_left = error.is_connect();
+        let cause = format!("{:#}", anyhow::Error::new(error.without_url()));
+        if never_left {
+            Self::Unavailable(cause)
+        } else {
+            Self::Unclear(cause)
+        }
+    }
+}
+
+fn detail(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Answer {
+        errors: Vec<Lenient<Entry>>,
+    }
+    #[derive(Deserialize)]
+    struct Entry {
+        title: Option<String>,
+        detail: Option<String>,
+    }
+    let entries = serde_json::from_slice::<Answer>(body)
+        .ok()?
+        .errors
+        .into_iter();
+    let texts: Vec<_> = entries
+        .filter_map(|it| it.0.and_then(|it| it.detail.or(it.title)))
+        .collect();
+    (!texts.is_empty()).then(|| texts.join("; ").chars().take(500).collect())
+}

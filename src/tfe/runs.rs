@@ -1,0 +1,274 @@
+//! Reading runs, one at a time or a page of them.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    client::{Call, Session},
+    document::{Document, Included, List, Resource},
+    error::{Error, Result},
+    lenient::Lenient,
+};
+use crate::domain::{
+    names::{Organization, RunId, Workspace, WorkspaceId},
+    run::{Facts, Flags, Kind, Snapshot},
+    status::Status,
+};
+
+/// Names, which spare a second call for a run that is new to us.
+const INCLUDE: &str = "workspace,created_by";
+/// Proxies refuse very long URLs; without the filter the list is only less precise.
+const LONGEST_FILTER: usize = 3000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum StatusGroup {
+    Final,
+    NonFinal,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct RunQuery {
+    pub status_group: Option<StatusGroup>,
+    /// Empty means all.
+    pub workspace_names: Vec<String>,
+}
+
+/// Newest first.
+pub struct RunPage {
+    pub runs: Vec<Snapshot>,
+    pub next_page: Option<u32>,
+}
+
+impl Session<'_> {
+    pub async fn run(&self, id: &RunId) -> Result<Snapshot> {
+        let call = self
+            .get("read_run", &["runs", id.as_str()])
+            .query("include", INCLUDE);
+        let Document { data, included, .. } = self.json(call).await?;
+        let snapshot = self
+            .snapshot(data, &included)
+            .filter(|run| run.run_id == *id);
+        snapshot
+            .ok_or_else(|| Error::Unavailable("the answer does not describe the run".to_owned()))
+    }
+
+    /// Fills in the workspace's name, if the answer that gave `run` left it out.
+    pub async fn name_workspace(&self, run: &mut Snapshot) -> Result<()> {
+        if run.workspace.is_none() {
+            let call = self.get(
+                "read_workspace",
+                &["workspaces", run.facts.workspace_id.as_str()],
+            );
+            run.workspace = workspace_name(&self.json::<Document<_>>(call).await?.data);
+            run.facts.url = run
+                .workspace
+                .as_ref()
+                .map(|it| self.run_url(it, &run.run_id));
+        }
+        Ok(())
+    }
+
+    pub async fn organization_runs(
+        &self,
+        organization: &Organization,
+        query: &RunQuery,
+        page: u32,
+    ) -> Result<RunPage> {
+        let mut call = self.get(
+            "list_runs",
+            &["organizations", organization.as_str(), "runs"],
+        );
+        if let Some(group) = query.status_group {
+            call = call.query("filter[status_group]", group.into());
+        }
+        let names = query.workspace_names.join(",");
+        if (1..=LONGEST_FILTER).contains(&names.len()) {
+            call = call.query("filter[workspace_names]", &names);
+        }
+        self.run_page(call, page).await
+    }
+
+    /// The run as TFE lists it among the final ones, if it does.
+    pub async fn listed_as_final(&self, run: &Snapshot) -> Result<Option<Snapshot>> {
+        let mut call = (self.workspace_runs(&run.facts.workspace_id))
+            .query("filter[status_group]", StatusGroup::Final.into())
+            .query("search[basic]", run.run_id.as_str());
+        if run.facts.kind.is_some_and(|kind| kind.plan_only) {
+            // This list leaves them out unless asked.
+            call = call.query("filter[operation]", "plan_only");
+        }
+        let mut listed = self.run_page(call, 1).await?.runs.into_iter();
+        let found = listed.find(|listed| listed.run_id == run.run_id);
+        Ok(found.map(|run| Snapshot {
+            listed_as_final: true,
+            ..run
+        }))
+    }
+
+    /// Every organization that the token can see.
+    pub async fn organizations(&self) -> Result<Vec<Organization>> {
+        let call = || self.get("list_organizations", &["organizations"]);
+        let all: Vec<Resource<IgnoredAny>> = self.all_pages(call).await?;
+        Ok(all.iter().filter_map(|it| it.id.parse().ok()).collect())
+    }
+
+    /// Fails as a whole if any page does: part of a list proves nothing.
+    pub(super) async fn all_pages<A: serde::de::DeserializeOwned>(
+        &self,
+        call: impl Fn() -> Call,
+    ) -> Result<Vec<Resource<A>>> {
+        let (mut all, mut next) = (Vec::new(), Some(1));
+        while let Some(number) = next {
+            let page: List<A> = self.json(call().page(number)).await?;
+            next = page.next_page().filter(|next| *next > number);
+            all.extend(page.data.into_iter().filter_map(|entry| entry.0));
+        }
+        Ok(all)
+    }
+
+    fn workspace_runs(&self, id: &WorkspaceId) -> Call {
+        self.get("list_runs", &["workspaces", id.as_str(), "runs"])
+    }
+
+    async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
+        let call = call.run_list().query("include", INCLUDE).page(number);
+        let page: List<RunAttributes> = self.json(call).await?;
+        let (listed, next_page) = (
+            page.data.len(),
+            page.next_page().filter(|next| *next > number),
+        );
+        let runs = page
+            .data
+            .into_iter()
+            .filter_map(|run| self.snapshot(run.0?, &page.included));
+        let runs: Vec<_> = runs.collect();
+        if runs.len() < listed {
+            tracing::warn!(
+                skipped = listed - runs.len(),
+                "TFE listed runs that cannot be read"
+            );
+        }
+        Ok(RunPage { runs, next_page })
+    }
+
+    fn snapshot(&self, run: Resource<RunAttributes>, included: &Included) -> Option<Snapshot> {
+        let Resource {
+            id,
+            attributes: run,
+            relationships,
+        } = run;
+        let run_id = id.parse().ok()?;
+        let home = included.get(relationships.id("workspace"));
+        let workspace = home.as_ref().and_then(workspace_name);
+        let author = included.get::<UserAttributes>(relationships.id("created-by"));
+
+        let times = run.status_timestamps.or_default();
+        let times = times.iter().filter_map(|(key, time)| Some((key, time.0?)));
+        let latest = times
+            .clone()
+            .map(|(_, time)| time)
+            .chain(run.updated_at.0)
+            .max();
+        let history = times.filter_map(|(key, time)| Some((status_of(key)?, time)));
+        let mut history: Vec<_> = history
+            .chain([("pending".parse().ok()?, run.created_at)])
+            .collect();
+        history.sort();
+
+        let actions = run.actions.or_default();
+        Some(Snapshot {
+            facts: Facts {
+                workspace_id: relationships.id("workspace")?.parse().ok()?,
+                created_at: run.created_at,
+                created_by: author.map(|user| user.attributes.username),
+                message: run.message.0,
+                url: workspace.as_ref().map(|it| self.run_url(it, &run_id)),
+                project_id: home.and_then(|it| it.relationships.id("project").map(str::to_owned)),
+                project_name: None,
+                kind: Some(Kind {
+                    plan_only: run.plan_only.or_default(),
+                    save_plan: run.save_plan.or_default(),
+                    destroy: run.is_destroy.or_default(),
+                }),
+            },
+            run_id,
+            workspace,
+            status: run.status,
+            flags: Flags {
+                confirmable: actions.is_confirmable.or_default(),
+                discardable: actions.is_discardable.or_default(),
+                cancelable: actions.is_cancelable.or_default(),
+                force_cancelable: actions.is_force_cancelable.or_default(),
+            },
+            as_of: latest.unwrap_or(run.created_at),
+            history,
+            listed_as_final: false,
+        })
+    }
+
+    fn run_url(&self, workspace: &Workspace, id: &RunId) -> String {
+        let organization = workspace.organization().as_str();
+        self.client
+            .url(["app", organization, workspace.name(), "runs", id.as_str()])
+            .into()
+    }
+}
+
+/// The status that a key of `status-timestamps` stands for.
+fn status_of(key: &str) -> Option<Status> {
+    match key {
+        "fetched-at" => "fetching_completed".parse().ok(),
+        _ => key.strip_suffix("-at")?.replace('-', "_").parse().ok(),
+    }
+}
+
+fn workspace_name(workspace: &Resource<WorkspaceAttributes>) -> Option<Workspace> {
+    Workspace::new(
+        workspace.relationships.id("organization")?,
+        &workspace.attributes.name,
+    )
+    .ok()
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct RunAttributes {
+    status: Status,
+    created_at: Timestamp,
+    #[serde(default)]
+    updated_at: Lenient<Timestamp>,
+    #[serde(default)]
+    status_timestamps: Lenient<HashMap<String, Lenient<Timestamp>>>,
+    #[serde(default)]
+    message: Lenient<String>,
+    #[serde(default)]
+    actions: Lenient<Actions>,
+    #[serde(default)]
+    plan_only: Lenient<bool>,
+    #[serde(default)]
+    save_plan: Lenient<bool>,
+    #[serde(default)]
+    is_destroy: Lenient<bool>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Actions {
+    is_confirmable: Lenient<bool>,
+    is_discardable: Lenient<bool>,
+    is_cancelable: Lenient<bool>,
+    is_force_cancelable: Lenient<bool>,
+}
+
+#[derive(Deserialize)]
+struct WorkspaceAttributes {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct UserAttributes {
+    username: String,
+}
