@@ -1,0 +1,69 @@
+//! Who the server is, who the caller is, and which organizations the caller sees.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use super::call::Call;
+use super::document::{Answer, Document, Resource};
+use crate::sim::World;
+use crate::sim::model::named_id;
+
+pub fn ping() -> Response {
+    let headers = [
+        ("tfp-api-version", "2.6"),
+        ("tfp-appname", "Terraform Enterprise"),
+        ("x-tfe-version", "v202507-1"),
+    ];
+    (StatusCode::NO_CONTENT, headers).into_response()
+}
+
+pub fn discovery() -> Response {
+    let services = ["tfe.v2", "tfe.v2.1", "tfe.v2.2"].map(|service| (service, "/api/v2/"));
+    Json(BTreeMap::from(services)).into_response()
+}
+
+pub fn details(call: Call) -> Answer {
+    let name = &call.token.user;
+    Document::new(user(name).one("authenticated-resource", "users", user_id(name))).ok()
+}
+
+pub fn organizations(world: &World, call: Call) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct Attributes<'a> {
+        name: &'a str,
+        external_id: String,
+    }
+    let names = world
+        .organizations
+        .keys()
+        .filter(|name| call.token.sees(name));
+    call.list(world, names, |name| {
+        let external_id = named_id("org", name);
+        Resource::new("organizations", name, Attributes { name, external_id })
+    })
+}
+
+pub fn user_id(username: &str) -> String {
+    named_id("user", username)
+}
+
+pub fn user(username: &str) -> Resource {
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct Attributes<'a> {
+        username: &'a str,
+        email: String,
+        is_service_account: bool,
+    }
+    let attributes = Attributes {
+        username,
+        email: format!("{username}@example.com"),
+        is_service_account: false,
+    };
+    Resource::new("users", user_id(username), attributes)
+}

@@ -1,0 +1,82 @@
+//! The HTTP API. A request is logged, meets any fault, is authenticated and rate-limited, and is
+//! then answered in one step under the world's lock.
+
+mod account;
+mod call;
+mod document;
+mod gateway;
+mod intercept;
+mod limits;
+mod routes;
+mod run_lists;
+mod runs;
+mod workspaces;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::request::Parts;
+use axum::response::Response;
+use tokio::net::TcpListener;
+
+pub(super) use gateway::Gateway;
+pub use gateway::Request;
+pub use intercept::{Fault, InterceptId, Requests};
+
+use super::shared::Shared;
+
+/// Room for a configuration archive.
+const BODY_LIMIT: usize = 64 << 20;
+
+pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) -> std::io::Result<()> {
+    let stopped = shared.stopped.clone().cancelled_owned();
+    let app = Router::new()
+        .fallback(receive)
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(shared);
+    axum::serve(listener, app)
+        .with_graceful_shutdown(stopped)
+        .await
+}
+
+async fn receive(State(shared): State<Arc<Shared>>, parts: Parts, body: Bytes) -> Response {
+    let request = Request::new(&parts, body);
+    let stopped = shared.stopped.clone();
+    // In a task of its own, a parked request outlives its client, as it would in a real server.
+    let answer = tokio::spawn(stopped.run_until_cancelled_owned(answer(shared, request)));
+    answer
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| document::proxy_error(503))
+}
+
+async fn answer(shared: Arc<Shared>, request: Request) -> Response {
+    let (entry, fault) = shared.update(|world| world.admit(&request));
+    let carry_out = || shared.update(|world| world.carry_out(&request));
+    let response = match fault {
+        None => carry_out(),
+        Some((fault, intercept)) => {
+            let early = fault.follows_effect().then(carry_out);
+            if let Some(id) = intercept {
+                shared.update(|world| world.gateway.intercepts.catch(id));
+            }
+            match (fault.response(), intercept) {
+                (Some(response), _) => response,
+                (None, Some(id)) if !park(&shared, id).await => document::proxy_error(502),
+                (None, _) => early.unwrap_or_else(carry_out),
+            }
+        }
+    };
+    shared.update(|world| world.gateway.answered(entry, response.status()));
+    response
+}
+
+/// Waits for the hold to end, and tells whether the request may go on.
+async fn park(shared: &Shared, id: InterceptId) -> bool {
+    shared
+        .find(|world| world.gateway.intercepts.may_go_on(id))
+        .await
+}

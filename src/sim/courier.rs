@@ -1,0 +1,79 @@
+//! Signs webhooks and posts them, once each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use sha2::Sha512;
+use tokio::sync::Semaphore;
+
+use super::shared::Shared;
+use super::{Outcome, RunId, Webhook};
+
+/// Keeps a burst of thousands of runs within the limit on open files.
+const CONNECTIONS: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Courier {
+    client: reqwest::Client,
+    connections: Semaphore,
+}
+
+impl Courier {
+    pub fn new() -> reqwest::Result<Arc<Self>> {
+        // This fails only if a provider is already installed.
+        #[allow(deprecated, reason = "ring is the only provider in this build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = reqwest::Client::builder()
+            .user_agent("TFE/1.0 (+https://app.terraform.io; TFE)")
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(TIMEOUT)
+            // A kept connection that the receiver has just closed would lose a webhook by chance.
+            .pool_max_idle_per_host(0)
+            .no_proxy()
+            .build()?;
+        Ok(Arc::new(Self {
+            client,
+            connections: Semaphore::new(CONNECTIONS),
+        }))
+    }
+
+    /// Sends a run's webhooks in order, until none is left.
+    pub async fn serve_lane(self: Arc<Self>, shared: Arc<Shared>, run: RunId) {
+        while let Some((index, body)) = shared.update(|world| world.outbox.take(run)) {
+            let _connection = self.connections.acquire().await;
+            let outcome = match shared.read(|world| world.options.webhook.clone()) {
+                Some(target) => self.post(&target, body).await,
+                None => Outcome::NoTarget,
+            };
+            shared.update(|world| world.outbox.finish(index, outcome));
+        }
+    }
+
+    async fn post(&self, target: &Webhook, body: String) -> Outcome {
+        let signature = target
+            .secret
+            .as_ref()
+            .and_then(|secret| sign(secret, &body));
+        let request = self
+            .client
+            .post(&target.url)
+            .header(CONTENT_TYPE, "application/json")
+            .header(ACCEPT, "application/json")
+            .header(
+                "X-TFE-Notification-Signature",
+                signature.unwrap_or_default(),
+            )
+            .body(body);
+        match request.send().await {
+            Ok(response) => Outcome::Answered(response.status().as_u16()),
+            Err(error) => Outcome::Failed(format!("{:#}", anyhow::Error::new(error.without_url()))),
+        }
+    }
+}
+
+fn sign(secret: &str, body: &str) -> Option<String> {
+    let mac = Hmac::<Sha512>::new_from_slice(secret.as_bytes()).ok()?;
+    Some(hex::encode(mac.chain_update(body).finalize().into_bytes()))
+}

@@ -1,0 +1,285 @@
+//! The running simulator, as a test or the demo holds it.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+use super::courier::Courier;
+use super::model::Lock;
+use super::shared::Shared;
+use super::{
+    Action, Delivery, Error, Fault, Faults, InterceptId, Options, Request, Requests, Run, RunId,
+    RunSpec, Status, Token, Webhook, WorkspaceId, WorkspaceSpec, World, api,
+};
+
+/// Who locks workspaces by hand.
+const OPERATOR: &str = "operator-1";
+
+/// A simulated TFE, which stops when this is dropped.
+///
+/// Workspaces are named `organization/name`, and are created when first named. The waits have no
+/// time limit of their own.
+pub struct Sim {
+    shared: Arc<Shared>,
+    url: String,
+    token: String,
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        self.shared.stopped.cancel();
+    }
+}
+
+/// The server.
+impl Sim {
+    pub async fn start(options: Options) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind(options.listen)
+            .await
+            .with_context(|| format!("cannot listen on {}", options.listen))?;
+        let courier = Courier::new().context("cannot build the webhook client")?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let token = options.token.clone();
+        let shared = Shared::new(World::new(options, url.clone()));
+        shared.spawn(shared.clone().keep_time(courier));
+        tokio::spawn(api::serve(listener, shared.clone()));
+        Ok(Self { shared, url, token })
+    }
+
+    /// Such as `http://127.0.0.1:49152`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The token that may do everything.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// Adds a token, or replaces the one with the same secret.
+    pub fn add_token(&self, token: Token) {
+        self.shared.update(|world| world.gateway.add_token(token));
+    }
+
+    /// Changes the options from now on.
+    pub fn configure(&self, change: impl FnOnce(&mut Options)) {
+        self.shared.update(|world| {
+            change(&mut world.options);
+            world.wake_queued();
+        });
+    }
+
+    pub fn set_webhook(&self, url: impl Into<String>, secret: impl Into<String>) {
+        let (url, secret) = (url.into(), Some(secret.into()));
+        self.configure(|options| options.webhook = Some(Webhook { url, secret }));
+    }
+
+    pub fn unset_webhook(&self) {
+        self.configure(|options| options.webhook = None);
+    }
+
+    pub fn set_faults(&self, faults: Faults) {
+        self.configure(|options| options.faults = faults);
+    }
+
+    pub fn set_outage(&self, outage: bool) {
+        self.configure(|options| options.faults.outage = outage);
+    }
+}
+
+/// Workspaces.
+impl Sim {
+    /// Adds a workspace that has a configuration and does not auto-apply.
+    pub fn add_workspace(&self, organization: &str, name: &str) -> WorkspaceId {
+        self.add_workspace_with(organization, name, WorkspaceSpec::default())
+    }
+
+    /// Leaves a workspace that already exists as it is.
+    pub fn add_workspace_with(
+        &self,
+        organization: &str,
+        name: &str,
+        spec: WorkspaceSpec,
+    ) -> WorkspaceId {
+        let path = format!("{organization}/{name}");
+        self.shared
+            .update(|world| world.add_workspace(&path, spec).id)
+    }
+
+    /// Locks it by hand, as the user `operator-1`.
+    pub fn lock(&self, workspace: &str) -> Result<(), Error> {
+        self.shared.update(|world| {
+            let id = world.workspace_entry(workspace).id;
+            world.lock(id, OPERATOR)
+        })
+    }
+
+    pub fn unlock(&self, workspace: &str) -> Result<(), Error> {
+        self.shared.update(|world| {
+            let id = world.workspace_at(workspace)?.id;
+            world.unlock(id, &Lock::User(OPERATOR.into()))
+        })
+    }
+
+    /// Queues a script for one run that the API will create.
+    pub fn script_next(&self, workspace: &str, spec: RunSpec) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).next_specs.push_back(spec));
+    }
+
+    /// Sets the script for runs that the API creates when none is queued.
+    pub fn script_default(&self, workspace: &str, spec: RunSpec) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).default_spec = spec);
+    }
+}
+
+/// Runs. The decisions are made in TFE's own UI, by `reviewer-1`, and take effect at once.
+impl Sim {
+    /// Starts a run as a person or a commit would.
+    pub fn start_run(&self, workspace: &str, spec: RunSpec) -> RunId {
+        self.shared.update(|world| world.start_run(workspace, spec))
+    }
+
+    /// Lifts the run's current hold or, if it has not got there yet, its next one.
+    pub fn release(&self, run: RunId) -> Result<(), Error> {
+        self.shared.update(|world| world.release(run))
+    }
+
+    pub fn confirm(&self, run: RunId) -> Result<(), Error> {
+        self.act(run, Action::Confirm)
+    }
+
+    pub fn discard(&self, run: RunId) -> Result<(), Error> {
+        self.act(run, Action::Discard)
+    }
+
+    pub fn cancel(&self, run: RunId) -> Result<(), Error> {
+        self.act(run, Action::Cancel)
+    }
+
+    /// Overrides whichever policy or task stage the run waits on.
+    pub fn override_check(&self, run: RunId) -> Result<(), Error> {
+        self.act(run, Action::Override)
+    }
+
+    pub fn act(&self, run: RunId, action: Action) -> Result<(), Error> {
+        self.shared.update(|world| world.act_in_ui(run, action))
+    }
+}
+
+/// Scripted API faults.
+impl Sim {
+    /// Gives `fault` to matching requests. Where several intercepts match, the oldest wins.
+    pub fn intercept(&self, requests: Requests, fault: Fault) -> InterceptId {
+        self.shared
+            .update(|world| world.gateway.intercepts.add(requests, fault))
+    }
+
+    /// Waits until the intercept has caught a request; for a hold, until that request is parked.
+    pub async fn until_caught(&self, intercept: InterceptId) {
+        self.until(|world| world.gateway.intercepts.caught(intercept) > 0)
+            .await;
+    }
+
+    /// Ends the intercept. Parked requests go on, even those whose client has gone.
+    pub fn clear(&self, intercept: InterceptId) {
+        self.shared
+            .update(|world| world.gateway.intercepts.clear(intercept));
+    }
+
+    /// Ends the intercept. Parked requests get 502, with no further effect.
+    pub fn abort(&self, intercept: InterceptId) {
+        self.shared
+            .update(|world| world.gateway.intercepts.abort(intercept));
+    }
+}
+
+/// Looking and waiting. The closures run under the simulator's lock, so must not call the `Sim`.
+impl Sim {
+    pub fn inspect<T>(&self, look: impl FnOnce(&World) -> T) -> T {
+        self.shared.read(look)
+    }
+
+    /// A copy of the run as it is now.
+    pub fn run(&self, run: RunId) -> Result<Run, Error> {
+        self.inspect(|world| world.run(run).cloned())
+    }
+
+    /// Oldest first.
+    pub fn runs(&self) -> Vec<Run> {
+        self.inspect(|world| world.runs().cloned().collect())
+    }
+
+    /// Oldest first.
+    pub fn runs_in(&self, workspace: &str) -> Vec<Run> {
+        self.inspect(|world| world.runs_in(workspace).cloned().collect())
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.inspect(|world| world.requests().to_vec())
+    }
+
+    /// How many requests so far match.
+    pub fn count(&self, requests: &Requests) -> usize {
+        self.inspect(|world| {
+            world
+                .requests()
+                .iter()
+                .filter(|r| requests.matches(r))
+                .count()
+        })
+    }
+
+    pub fn webhooks(&self) -> Vec<Delivery> {
+        self.inspect(|world| world.webhooks().to_vec())
+    }
+
+    /// Checks `condition` now and after every change, until it holds.
+    pub async fn until(&self, mut condition: impl FnMut(&World) -> bool) {
+        self.find(|world| condition(world).then_some(())).await;
+    }
+
+    /// Like [`Sim::until`], and returns what `look` found.
+    pub async fn find<T>(&self, look: impl FnMut(&World) -> Option<T>) -> T {
+        self.shared.find(look).await
+    }
+
+    /// Waits until the run has, or has had, `status`. Fails if it ends without it.
+    pub async fn until_status(&self, run: RunId, status: Status) -> Result<Run, Error> {
+        let run = self
+            .until_run(run, |run| run.reached(status) || run.is_final())
+            .await?;
+        if run.reached(status) {
+            return Ok(run);
+        }
+        let (id, end) = (run.id, run.status());
+        Err(Error::Conflict(format!(
+            "{id} ended {end} without reaching {status}"
+        )))
+    }
+
+    pub async fn until_final(&self, run: RunId) -> Result<Run, Error> {
+        self.until_run(run, Run::is_final).await
+    }
+
+    /// Waits until no webhook is in flight.
+    pub async fn until_delivered(&self) {
+        self.until(|world| world.webhooks_in_flight() == 0).await;
+    }
+
+    /// Waits until every run is final and no webhook is in flight.
+    pub async fn until_idle(&self) {
+        self.until(|world| world.unfinished() == 0 && world.webhooks_in_flight() == 0)
+            .await;
+    }
+
+    async fn until_run(&self, id: RunId, done: impl Fn(&Run) -> bool) -> Result<Run, Error> {
+        self.find(|world| match world.run(id) {
+            Ok(run) if !done(run) => None,
+            found => Some(found.cloned()),
+        })
+        .await
+    }
+}

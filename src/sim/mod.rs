@@ -1,0 +1,31 @@
+//! A simulated Terraform Enterprise (TFE), for the tests, the demo and `runbell sim`.
+//!
+//! It uses nothing else in this crate, so that it cannot share the service's misreadings of TFE.
+//!
+//! A [`RunSpec`] is compiled into a script of statuses when its run is created. The [`World`]
+//! moves each run along its script and does no I/O; it sits behind one lock, and three things
+//! drive it: the clock, the HTTP API and the [`Sim`] handle. `docs/simulator.md` is the manual.
+
+mod api;
+mod command;
+mod courier;
+mod fleet;
+mod handle;
+mod model;
+mod options;
+mod shared;
+mod spec;
+
+pub use api::{Fault, InterceptId, Request, Requests};
+pub use command::{Args, run};
+pub use fleet::Fleet;
+pub use handle::Sim;
+pub use model::{
+    Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Status,
+    Transition, Version, VersionId, WorkspaceId, World,
+};
+pub use options::{Dialect, Faults, Options, RateLimits, Token, Triggers, Webhook};
+pub use spec::{
+    Changes, Check, Commit, Cost, Durations, Failure, Invented, InventedKind, Person, PolicyKind,
+    RunSpec, WorkspaceSpec,
+};

@@ -1,0 +1,41 @@
+//! TFE's state and rules, with no I/O.
+
+mod action;
+mod engine;
+mod id;
+mod notify;
+mod run;
+mod script;
+mod status;
+mod version;
+mod workspace;
+mod world;
+
+pub use action::Action;
+pub(super) use id::named_id;
+pub use id::{RunId, VersionId, WorkspaceId};
+pub use notify::{Delivery, Outcome};
+pub use run::{Run, RunAttributes, RunEvent, RunVariable, Transition};
+pub use status::Status;
+pub use version::Version;
+pub(super) use workspace::{Lock, Workspace};
+pub(super) use world::Organization;
+pub use world::World;
+
+/// Small, and the same on every platform for a given seed.
+pub(super) type Rng = rand::rngs::Xoshiro256PlusPlus;
+
+/// Why TFE refuses something.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("not found")]
+    NotFound,
+    #[error("transition not allowed")]
+    TransitionNotAllowed,
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Conflict(String),
+}

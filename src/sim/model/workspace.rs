@@ -1,0 +1,117 @@
+//! Workspaces and their locks.
+
+use std::collections::VecDeque;
+
+use rand::RngExt;
+
+use super::{Error, RunId, VersionId, WorkspaceId, World};
+use crate::sim::{RunSpec, WorkspaceSpec};
+
+#[derive(Debug)]
+pub struct Workspace {
+    pub id: WorkspaceId,
+    pub organization: String,
+    pub name: String,
+    pub auto_apply: bool,
+    pub lock: Option<Lock>,
+    pub current_run: Option<RunId>,
+    /// Oldest first, like `versions`.
+    pub runs: Vec<RunId>,
+    pub versions: Vec<VersionId>,
+    /// Scripts for the next runs that the API creates; after them comes `default_spec`.
+    pub next_specs: VecDeque<RunSpec>,
+    pub default_spec: RunSpec,
+    /// Runs that wait for the lock.
+    pub(super) queue: VecDeque<RunId>,
+    /// Saved plans that the next apply makes stale.
+    pub(super) saved_plans: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lock {
+    User(String),
+    Run(RunId),
+}
+
+impl Lock {
+    fn conflict(&self) -> Error {
+        Error::Conflict(match self {
+            Self::User(user) => format!("The workspace is locked by User {user}"),
+            Self::Run(run) => format!("The workspace is locked by Run {run}"),
+        })
+    }
+}
+
+impl Workspace {
+    /// `organization/name`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.organization, self.name)
+    }
+
+    pub fn next_spec(&mut self) -> RunSpec {
+        let next = self.next_specs.pop_front();
+        next.unwrap_or_else(|| self.default_spec.clone())
+    }
+}
+
+impl World {
+    /// The workspace at `organization/name`, created from `spec` if it is new.
+    pub(in crate::sim) fn add_workspace(
+        &mut self,
+        path: &str,
+        spec: WorkspaceSpec,
+    ) -> &mut Workspace {
+        let (organization, name) = path.split_once('/').unwrap_or(("default", path));
+        let names = &mut self.organization_entry(organization).workspaces;
+        let known = names.get(name).copied();
+        let id = known.unwrap_or_else(|| WorkspaceId(self.ids.random()));
+        let mut versions = Vec::new();
+        if known.is_none() {
+            let names = &mut self.organization_entry(organization).workspaces;
+            names.insert(name.into(), id);
+            if !spec.unconfigured {
+                versions.push(self.new_version(id).id);
+            }
+        }
+        self.workspaces.entry(id).or_insert_with(|| Workspace {
+            id,
+            organization: organization.into(),
+            name: name.into(),
+            auto_apply: spec.auto_apply,
+            lock: None,
+            current_run: None,
+            runs: Vec::new(),
+            versions,
+            next_specs: VecDeque::new(),
+            default_spec: RunSpec::default(),
+            queue: VecDeque::new(),
+            saved_plans: Vec::new(),
+        })
+    }
+
+    pub(in crate::sim) fn workspace_entry(&mut self, path: &str) -> &mut Workspace {
+        self.add_workspace(path, WorkspaceSpec::default())
+    }
+
+    pub(in crate::sim) fn lock(&mut self, id: WorkspaceId, user: &str) -> Result<(), Error> {
+        let workspace = self.workspace_mut(id)?;
+        if let Some(lock) = &workspace.lock {
+            return Err(lock.conflict());
+        }
+        workspace.lock = Some(Lock::User(user.into()));
+        Ok(())
+    }
+
+    pub(in crate::sim) fn unlock(&mut self, id: WorkspaceId, holder: &Lock) -> Result<(), Error> {
+        let workspace = self.workspace_mut(id)?;
+        match &workspace.lock {
+            None => return Err(Error::Conflict("The workspace is already unlocked".into())),
+            Some(lock) if lock != holder => return Err(lock.conflict()),
+            Some(_) => workspace.lock = None,
+        }
+        if let Some(&next) = workspace.queue.front() {
+            self.wake_soon(next);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Everything the simulated server knows, and the ways to look it up.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use rand::SeedableRng;
+
+use super::engine::Timers;
+use super::notify::Outbox;
+use super::{Delivery, Error, Rng, Run, RunId, Version, VersionId, Workspace, WorkspaceId};
+use crate::sim::api::Gateway;
+use crate::sim::{Options, Request};
+
+/// The simulator's state, as [`Sim::inspect`] and [`Sim::until`] show it.
+///
+/// [`Sim::inspect`]: crate::sim::Sim::inspect
+/// [`Sim::until`]: crate::sim::Sim::until
+pub struct World {
+    pub(in crate::sim) options: Options,
+    /// The server's own address, for links.
+    pub(in crate::sim) url: String,
+    pub(in crate::sim) gateway: Gateway,
+    pub(in crate::sim) outbox: Outbox,
+    pub(in crate::sim) organizations: BTreeMap<String, Organization>,
+    pub(super) workspaces: HashMap<WorkspaceId, Workspace>,
+    pub(super) versions: HashMap<VersionId, Version>,
+    pub(super) runs: BTreeMap<RunId, Run>,
+    /// Oldest first.
+    pub(super) run_order: Vec<RunId>,
+    pub(super) unfinished: usize,
+    pub(super) timers: Timers,
+    pub(super) ids: Rng,
+}
+
+#[derive(Debug, Default)]
+pub struct Organization {
+    pub workspaces: BTreeMap<String, WorkspaceId>,
+    /// Oldest first.
+    pub runs: Vec<RunId>,
+    /// Runs that wait for a slot.
+    pub queue: VecDeque<RunId>,
+    /// Runs that have a slot.
+    pub running: HashSet<RunId>,
+}
+
+impl World {
+    pub(in crate::sim) fn new(options: Options, url: String) -> Self {
+        let mut ids = Rng::seed_from_u64(options.seed);
+        Self {
+            gateway: Gateway::new(&options.token, Rng::from_rng(&mut ids)),
+            outbox: Outbox::default(),
+            organizations: BTreeMap::new(),
+            workspaces: HashMap::new(),
+            versions: HashMap::new(),
+            runs: BTreeMap::new(),
+            run_order: Vec::new(),
+            unfinished: 0,
+            timers: Timers::default(),
+            options,
+            url,
+            ids,
+        }
+    }
+
+    pub fn run(&self, id: RunId) -> Result<&Run, Error> {
+        self.runs.get(&id).ok_or(Error::NotFound)
+    }
+
+    /// Every run, oldest first.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.lookup(&self.run_order)
+    }
+
+    /// The runs of the workspace `organization/name`, oldest first.
+    pub fn runs_in(&self, workspace: &str) -> impl DoubleEndedIterator<Item = &Run> + use<'_> {
+        let workspace = self.workspace_at(workspace);
+        self.lookup(workspace.map(|w| w.runs.as_slice()).unwrap_or_default())
+    }
+
+    /// How many runs are not final.
+    pub fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
+    pub fn version(&self, id: VersionId) -> Result<&Version, Error> {
+        self.versions.get(&id).ok_or(Error::NotFound)
+    }
+
+    /// Every API request, in order of arrival.
+    pub fn requests(&self) -> &[Request] {
+        &self.gateway.log
+    }
+
+    /// Every webhook, lost ones and repeats included, in the order of the transitions.
+    pub fn webhooks(&self) -> &[Delivery] {
+        &self.outbox.log
+    }
+
+    /// How many webhooks are delayed, queued or waiting for their answer.
+    pub fn webhooks_in_flight(&self) -> usize {
+        self.outbox.in_flight
+    }
+
+    pub(in crate::sim) fn lookup<'a>(
+        &'a self,
+        ids: &'a [RunId],
+    ) -> impl DoubleEndedIterator<Item = &'a Run> {
+        ids.iter().filter_map(|id| self.runs.get(id))
+    }
+
+    pub(in crate::sim) fn workspace(&self, id: WorkspaceId) -> Result<&Workspace, Error> {
+        self.workspaces.get(&id).ok_or(Error::NotFound)
+    }
+
+    pub(in crate::sim) fn workspace_at(&self, path: &str) -> Result<&Workspace, Error> {
+        let (organization, name) = path.split_once('/').ok_or(Error::NotFound)?;
+        let id = self.organization(organization)?.workspaces.get(name);
+        self.workspace(*id.ok_or(Error::NotFound)?)
+    }
+
+    pub(in crate::sim) fn organization(&self, name: &str) -> Result<&Organization, Error> {
+        self.organizations.get(name).ok_or(Error::NotFound)
+    }
+
+    pub(in crate::sim) fn run_mut(&mut self, id: RunId) -> Result<&mut Run, Error> {
+        self.runs.get_mut(&id).ok_or(Error::NotFound)
+    }
+
+    pub(in crate::sim) fn workspace_mut(
+        &mut self,
+        id: WorkspaceId,
+    ) -> Result<&mut Workspace, Error> {
+        self.workspaces.get_mut(&id).ok_or(Error::NotFound)
+    }
+
+    pub(super) fn organization_entry(&mut self, name: &str) -> &mut Organization {
+        self.organizations.entry(name.into()).or_default()
+    }
+}
