@@ -6,11 +6,12 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 
 use super::courier::Courier;
-use super::model::Lock;
+use super::model::{Lock, SetKind};
 use super::shared::Shared;
 use super::{
-    Action, Delivery, Error, Fault, Faults, InterceptId, Options, Request, Requests, Run, RunId,
-    RunSpec, Status, Token, Webhook, WorkspaceId, WorkspaceSpec, World, api,
+    Action, Commit, Delivery, Error, Fault, Faults, InterceptId, Options, Request, Requests, Run,
+    RunId, RunSpec, Scope, Status, Token, Variable, Version, VersionId, Webhook, WorkspaceId,
+    WorkspaceSpec, World, api,
 };
 
 /// Who locks workspaces by hand.
@@ -135,6 +136,68 @@ impl Sim {
     }
 }
 
+/// What a workspace is set up with, and what it produces.
+impl Sim {
+    /// Adds a usable configuration version, and starts no run.
+    pub fn add_version(&self, workspace: &str, commit: Option<Commit>) -> VersionId {
+        self.shared
+            .update(|world| world.add_version(workspace, |version| version.commit = commit))
+    }
+
+    /// While `hold` is set, uploaded configurations stay `pending`.
+    pub fn hold_uploads(&self, workspace: &str, hold: bool) {
+        self.shared
+            .update(|world| world.hold_uploads(workspace, hold));
+    }
+
+    /// While `hold` is set, the state is not `resources-processed` and its outputs answer 503.
+    pub fn hold_outputs(&self, workspace: &str, hold: bool) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).outputs_held = hold);
+    }
+
+    /// Adds a variable to the workspace, or replaces the one with the same key.
+    pub fn set_variable(&self, workspace: &str, variable: Variable) {
+        self.shared.update(|world| {
+            let variables = &mut world.workspace_entry(workspace).variables;
+            variables.retain(|other| other.key != variable.key);
+            variables.push(variable);
+        });
+    }
+
+    /// Creates or changes a variable set, and attaches it to no workspace.
+    pub fn add_variable_set(
+        &self,
+        organization: &str,
+        name: &str,
+        scope: Scope,
+        variables: Vec<Variable>,
+    ) {
+        self.shared.update(|world| {
+            let set = world.set_entry(organization, SetKind::Variables, name);
+            (set.scope, set.variables) = (scope, variables);
+        });
+    }
+
+    /// Creates or changes a policy set, and attaches it to no workspace.
+    pub fn add_policy_set(&self, organization: &str, name: &str, scope: Scope) {
+        self.shared
+            .update(|world| world.set_entry(organization, SetKind::Policies, name).scope = scope);
+    }
+
+    /// Creates the set if need be.
+    pub fn attach_variable_set(&self, workspace: &str, name: &str) {
+        self.shared
+            .update(|world| world.attach(workspace, SetKind::Variables, name));
+    }
+
+    /// Creates the set if need be.
+    pub fn attach_policy_set(&self, workspace: &str, name: &str) {
+        self.shared
+            .update(|world| world.attach(workspace, SetKind::Policies, name));
+    }
+}
+
 /// Runs. The decisions are made in TFE's own UI, by `reviewer-1`, and take effect at once.
 impl Sim {
     /// Starts a run as a person or a commit would.
@@ -215,6 +278,11 @@ impl Sim {
     /// Oldest first.
     pub fn runs_in(&self, workspace: &str) -> Vec<Run> {
         self.inspect(|world| world.runs_in(workspace).cloned().collect())
+    }
+
+    /// The workspace's configuration versions, oldest first.
+    pub fn versions_in(&self, workspace: &str) -> Vec<Version> {
+        self.inspect(|world| world.versions_in(workspace).cloned().collect())
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -21,11 +21,11 @@ pub use command::{Args, run};
 pub use fleet::Fleet;
 pub use handle::Sim;
 pub use model::{
-    Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Status,
-    Transition, Version, VersionId, WorkspaceId, World,
+    Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Scope,
+    Status, Transition, Variable, Version, VersionId, WorkspaceId, World,
 };
 pub use options::{Dialect, Faults, Options, RateLimits, Token, Triggers, Webhook};
 pub use spec::{
-    Changes, Check, Commit, Cost, Durations, Failure, Invented, InventedKind, Person, PolicyKind,
-    RunSpec, WorkspaceSpec,
+    Changes, Check, Commit, Cost, Durations, Failure, Invented, InventedKind, Output, Person,
+    PolicyKind, RunSpec, WorkspaceSpec,
 };

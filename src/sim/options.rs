@@ -130,6 +130,8 @@ pub struct Dialect {
     pub force_canceled_status: bool,
     /// The organization's run list answers 404, as it does before TFE v202409-1.
     pub no_organization_run_list: bool,
+    /// Outputs that are still being processed read as an empty list, as on older servers.
+    pub empty_outputs_while_processing: bool,
 }
 
 /// Which generation of notification triggers fires.

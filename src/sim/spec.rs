@@ -35,6 +35,10 @@ pub struct RunSpec {
     /// Post-apply tasks are advisory, so no failure stops the run.
     pub post_apply: Option<Check>,
     pub failure: Option<Failure>,
+    /// What a failure says: its summary, then its detail after a line break.
+    pub error: String,
+    /// The workspace's outputs once the run has applied.
+    pub outputs: Vec<Output>,
 
     pub person: Option<Person>,
     pub durations: Durations,
@@ -72,6 +76,8 @@ impl Default for RunSpec {
             pre_apply: None,
             post_apply: None,
             failure: None,
+            error: "Quota exceeded\nThe account allows no more instances in this region.".into(),
+            outputs: Vec::new(),
             person: None,
             durations: Durations::default(),
             ignores_cancel: false,
@@ -190,6 +196,31 @@ pub enum Failure {
     Apply,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: String,
+    pub value: serde_json::Value,
+    /// Its value reads as null.
+    pub sensitive: bool,
+}
+
+impl Output {
+    pub fn new(name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        Self {
+            name: name.into(),
+            value: value.into(),
+            sensitive: false,
+        }
+    }
+
+    pub fn sensitive(self) -> Self {
+        Self {
+            sensitive: true,
+            ..self
+        }
+    }
+}
+
 /// Somebody who decides, after a simulated time, whenever the run waits for a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Person {
@@ -203,7 +234,7 @@ pub enum Person {
 pub struct Durations {
     pub plan: Duration,
     pub apply: Duration,
-    /// Each fetch, task stage, cost estimate and policy check.
+    /// Each fetch, task stage, cost estimate and policy check, and the processing of outputs.
     pub check: Duration,
     /// Each status that the run only passes through.
     pub step: Duration,

@@ -26,10 +26,17 @@ pub struct Data<T> {
     pub data: T,
 }
 
+/// A resource to be created.
+#[derive(Deserialize)]
+pub struct New<T> {
+    pub attributes: T,
+}
+
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Linkage {
     One(Option<Identifier>),
+    Many(Vec<Identifier>),
 }
 
 #[derive(Serialize)]
@@ -59,6 +66,17 @@ impl Resource {
 
     pub fn one(self, name: &'static str, kind: &str, id: impl ToString) -> Self {
         self.maybe(name, kind, Some(id))
+    }
+
+    pub fn many(
+        mut self,
+        name: &'static str,
+        kind: &str,
+        ids: impl IntoIterator<Item: ToString>,
+    ) -> Self {
+        let data = Linkage::Many(ids.into_iter().map(|id| identifier(kind, id)).collect());
+        self.relationships.insert(name, Data { data });
+        self
     }
 
     pub fn maybe(mut self, name: &'static str, kind: &str, id: Option<impl ToString>) -> Self {
@@ -209,6 +227,18 @@ impl IntoResponse for Error {
 /// As in `created-at`.
 pub fn millis(at: Timestamp) -> String {
     format!("{at:.3}")
+}
+
+pub type Timestamps = BTreeMap<&'static str, String>;
+
+/// A `status-timestamps` object, without the keys that have no time yet.
+pub fn timestamps(
+    times: impl IntoIterator<Item = (&'static str, Option<Timestamp>)>,
+) -> Timestamps {
+    times
+        .into_iter()
+        .filter_map(|(key, at)| Some((key, seconds(at?))))
+        .collect()
 }
 
 /// As in `status-timestamps`.

@@ -3,13 +3,22 @@
 
 mod account;
 mod call;
+mod checks;
+mod comments;
 mod document;
 mod gateway;
 mod intercept;
 mod limits;
+mod logs;
+mod operations;
+mod parts;
+mod queue;
 mod routes;
 mod run_lists;
 mod runs;
+mod sets;
+mod state;
+mod versions;
 mod workspaces;
 
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::document::{Answer, Document, Paging};
+use super::parts::View;
 use super::runs;
 use crate::sim::{Error, Run, RunId, Status, World};
 
@@ -30,7 +31,7 @@ pub fn of_organization(world: &World, call: Call, name: &str) -> Answer {
 fn answer(world: &World, call: Call, page: &[&Run], paging: Paging) -> Answer {
     let data: Vec<_> = page
         .iter()
-        .map(|run| runs::resource(world, run, call.token))
+        .map(|run| runs::resource(View::new(world, run, call.token)))
         .collect();
     Document::new(data)
         .include(runs::included(world, call, page)?)
@@ -55,7 +56,7 @@ fn newest_first<'a>(
         in_group(run)
             && call.filter_admits("filter[status]", run.status().as_str())
             && call.filter_admits("filter[operation]", operation(run))
-            && call.filter_admits("filter[source]", runs::source(run))
+            && call.filter_admits("filter[source]", run.source)
             && matches_search(world, call, run)
     }))
 }

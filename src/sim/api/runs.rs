@@ -8,13 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::document::{Answer, Data, Document, Identifier, Resource, millis, seconds};
-use super::{account, workspaces};
+use super::parts::{Part, View};
+use super::{account, versions, workspaces};
+use crate::sim::model::Origin;
 use crate::sim::{
-    Action, Changes, Cost, Error, Run, RunAttributes, RunSpec, RunVariable, Status, Token, Version,
-    World,
+    Action, Cost, Error, Run, RunAttributes, RunSpec, RunVariable, Status, Token, Version, World,
 };
 
-const INCLUDES: &[&str] = &["created_by", "workspace"];
+const INCLUDES: &[&str] = &[
+    "plan",
+    "apply",
+    "created_by",
+    "cost_estimate",
+    "configuration_version",
+    "configuration_version.ingress_attributes",
+    "workspace",
+    "task_stages",
+    "tf_policy_evaluations",
+];
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,6 +56,8 @@ struct Attributes<'a> {
     target_addrs: Option<&'a [String]>,
     replace_addrs: Option<&'a [String]>,
     variables: &'a [RunVariable],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    position_in_queue: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -68,14 +81,6 @@ struct Permissions {
     can_override_policy_check: bool,
 }
 
-pub fn source(run: &Run) -> &'static str {
-    match (&run.attributes, &run.spec.commit) {
-        (Some(_), _) => "tfe-api",
-        (None, Some(_)) => "tfe-configuration-version",
-        (None, None) => "tfe-ui",
-    }
-}
-
 fn status_timestamps(run: &Run) -> BTreeMap<String, String> {
     let history = run.history.iter().map(|step| (step.status, step.at));
     let forced = run.event(Action::ForceCancel).and(run.ended_at());
@@ -85,7 +90,11 @@ fn status_timestamps(run: &Run) -> BTreeMap<String, String> {
         .collect()
 }
 
-pub fn resource(world: &World, run: &Run, token: &Token) -> Resource {
+pub fn resource(view: View) -> Resource {
+    at_position(view, None)
+}
+
+pub fn at_position(View { world, run, token }: View, position_in_queue: Option<usize>) -> Resource {
     let allows = |action| run.allows(action, world.options.dialect);
     let actor = |action| run.event(action).map(|e| account::user_id(&e.actor));
     let defaults = RunAttributes::default();
@@ -109,9 +118,9 @@ pub fn resource(world: &World, run: &Run, token: &Token) -> Resource {
             can_override_policy_check: token.can_override,
         },
         message: run.message(),
-        source: source(run),
+        source: run.source,
         trigger_reason: "manual",
-        has_changes: run.reached(Status::Planned) && run.spec.changes != Changes::NONE,
+        has_changes: run.has_changes(),
         created_at: millis(run.created_at),
         updated_at: millis(run.updated_at()),
         canceled_at: run.event(Action::Cancel).map(|event| millis(event.at)),
@@ -129,6 +138,7 @@ pub fn resource(world: &World, run: &Run, token: &Token) -> Resource {
         target_addrs: asked.target_addrs.as_deref(),
         replace_addrs: asked.replace_addrs.as_deref(),
         variables: asked.variables.as_deref().unwrap_or_default(),
+        position_in_queue,
     };
     Resource::new("runs", run.id, attributes)
         .one("workspace", "workspaces", run.workspace_id)
@@ -140,19 +150,53 @@ pub fn resource(world: &World, run: &Run, token: &Token) -> Resource {
         .one("created-by", "users", account::user_id(&run.spec.author))
         .maybe("confirmed-by", "users", actor(Action::Confirm))
         .maybe("canceled-by", "users", actor(Action::Cancel))
+        .one("plan", "plans", Part::Plans.id(run, 0))
+        .one("apply", "applies", Part::Applies.id(run, 0))
+        .maybe(
+            "cost-estimate",
+            "cost-estimates",
+            Part::CostEstimates.ids(run).next(),
+        )
+        .many(
+            "policy-checks",
+            "policy-checks",
+            Part::PolicyChecks.ids(run),
+        )
+        .many("task-stages", "task-stages", Part::TaskStages.ids(run))
+        .many(
+            "tf-policy-evaluations",
+            "tf-policy-evaluations",
+            Part::TfPolicyEvaluations.ids(run),
+        )
+        .many("run-events", "run-events", Part::RunEvents.ids(run))
+        .many("comments", "workspace-comments", Part::Comments.ids(run))
 }
 
 pub fn included(world: &World, call: Call, runs: &[&Run]) -> Result<Vec<Resource>, Error> {
     let mut found = Vec::new();
     for name in call.includes(INCLUDES)? {
         for run in runs {
-            match name {
-                "created_by" => found.push(account::user(&run.spec.author)),
-                _ => found.push(workspaces::resource(
+            let (view, version) = (
+                View::new(world, run, call.token),
+                world.version(run.version)?,
+            );
+            found.extend(match name {
+                "plan" => view.all(Part::Plans),
+                "apply" => view.all(Part::Applies),
+                "cost_estimate" => view.all(Part::CostEstimates),
+                "task_stages" => view.all(Part::TaskStages),
+                "tf_policy_evaluations" => view.all(Part::TfPolicyEvaluations),
+                "created_by" => vec![account::user(&run.spec.author)],
+                "workspace" => vec![workspaces::resource(
                     world.workspace(run.workspace_id)?,
                     call.token,
-                )),
-            }
+                )],
+                "configuration_version" => vec![versions::resource(version)],
+                _ => versions::ingress(version)
+                    .into_iter()
+                    .chain([versions::resource(version)])
+                    .collect(),
+            });
         }
     }
     Ok(found)
@@ -160,7 +204,7 @@ pub fn included(world: &World, call: Call, runs: &[&Run]) -> Result<Vec<Resource
 
 pub fn read(world: &World, call: Call, id: &str) -> Answer {
     let run = call.run(world, id)?;
-    Document::new(resource(world, run, call.token))
+    Document::new(resource(View::new(world, run, call.token)))
         .include(included(world, call, &[run])?)
         .ok()
 }
@@ -187,7 +231,7 @@ pub fn create(world: &mut World, call: Call) -> Answer {
     let workspace = call.workspace(world, &relationships.workspace.data.id)?;
     let version = match relationships.configuration_version.and_then(|r| r.data) {
         Some(named) => world.version(named.id.parse()?)?,
-        None => world.latest_version(workspace.id)?,
+        None => world.latest_version(&workspace.path())?,
     };
     call.require(version.workspace_id == workspace.id)?;
     validate(&attributes, version)?;
@@ -195,13 +239,15 @@ pub fn create(world: &mut World, call: Call) -> Answer {
     let (path, version) = (workspace.path(), version.clone());
     let script = world.workspace_entry(&path).next_spec();
     let spec = as_requested(script, &attributes, &version, call.token);
-    let id = world.create_run(&path, version.id, spec, Some(attributes));
-    Document::new(resource(world, world.run(id)?, call.token)).created()
+    let id = world.create_run(&path, version.id, spec, Origin::Api(attributes.into()));
+    Document::new(resource(View::new(world, world.run(id)?, call.token))).created()
 }
 
 fn validate(asked: &RunAttributes, version: &Version) -> Result<(), Error> {
     let plan_only = asked.plan_only.unwrap_or(version.speculative);
-    let problem = if version.uploaded_at.is_none() {
+    let problem = if version.errored {
+        "Configuration version has errored"
+    } else if version.uploaded_at.is_none() {
         "Configuration version is still being processed"
     } else if version.speculative && !plan_only {
         "A speculative configuration version allows only plan-only runs"

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::call::Call;
 use super::document::{Answer, Document, Resource};
+use super::parts::View;
 use super::{account, runs};
 use crate::sim::model::{Lock, Workspace, named_id};
 use crate::sim::{Error, Token, World};
@@ -64,7 +65,13 @@ fn included(world: &World, call: Call, workspaces: &[&Workspace]) -> Result<Vec<
     struct Project {
         name: &'static str,
     }
-    let run = |id| Some(runs::resource(world, world.run(id).ok()?, call.token));
+    let run = |id| {
+        Some(runs::resource(View::new(
+            world,
+            world.run(id).ok()?,
+            call.token,
+        )))
+    };
     let related = |workspace: &Workspace, name| match name {
         "current_run" => run(workspace.current_run?),
         "locked_by" => match workspace.lock.as_ref()? {

@@ -10,9 +10,7 @@ use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
 
 use super::script::{self, Gate, Step};
-use super::{
-    Action, Error, Lock, Rng, Run, RunAttributes, RunId, Status, Transition, VersionId, World,
-};
+use super::{Action, Error, Lock, Origin, Rng, Run, RunId, Status, Transition, VersionId, World};
 use crate::sim::{InventedKind, Person, RunSpec};
 
 /// What is due when. The number keeps timers for one instant in the order they were set.
@@ -28,6 +26,7 @@ pub enum Timer {
     Decide(RunId, usize),
     /// A delayed webhook, by its place in the log, sets off.
     Send(usize),
+    Process(VersionId),
 }
 
 impl Timers {
@@ -48,6 +47,7 @@ impl World {
             let _ = match due.remove() {
                 Timer::Wake(run) => self.wake(run),
                 Timer::Decide(run, steps) => self.person_decides(run, steps),
+                Timer::Process(version) => self.process(version),
                 Timer::Send(delivery) => {
                     self.outbox.enqueue(delivery);
                     Ok(())
@@ -58,19 +58,20 @@ impl World {
 
     /// Starts a run as a person or a commit would, making a configuration version if need be.
     pub(in crate::sim) fn start_run(&mut self, path: &str, spec: RunSpec) -> RunId {
-        let workspace = self.workspace_entry(path).id;
-        let version = match (self.latest_version(workspace), &spec.commit) {
+        self.workspace_entry(path);
+        let version = match (self.latest_version(path), &spec.commit) {
             (Ok(version), None) => version.id,
-            _ => {
-                let version = self.new_version(workspace);
+            _ => self.add_version(path, |version| {
                 version.commit.clone_from(&spec.commit);
                 version.speculative = spec.plan_only;
-                let id = version.id;
-                self.workspace_entry(path).versions.push(id);
-                id
-            }
+            }),
         };
-        self.create_run(path, version, spec, None)
+        let origin = if spec.commit.is_some() {
+            Origin::Configuration
+        } else {
+            Origin::Ui
+        };
+        self.create_run(path, version, spec, origin)
     }
 
     pub(in crate::sim) fn create_run(
@@ -78,8 +79,13 @@ impl World {
         path: &str,
         version: VersionId,
         mut spec: RunSpec,
-        attributes: Option<RunAttributes>,
+        origin: Origin,
     ) -> RunId {
+        let (source, attributes) = match origin {
+            Origin::Ui => ("tfe-ui", None),
+            Origin::Configuration => ("tfe-configuration-version", None),
+            Origin::Api(attributes) => ("tfe-api", Some(*attributes)),
+        };
         let id = RunId(self.ids.random());
         let mut rng = Rng::seed_from_u64(id.0);
         if rng.random::<f64>() < self.options.faults.invent_status && spec.invented.is_none() {
@@ -95,6 +101,7 @@ impl World {
             workspace_name: workspace.name.clone(),
             version,
             attributes,
+            source,
             created_at: Timestamp::now(),
             history: Vec::new(),
             events: Vec::new(),
@@ -188,7 +195,7 @@ impl World {
     }
 
     /// Cuts the script short.
-    fn end(&mut self, id: RunId, status: Status) -> Result<(), Error> {
+    pub(super) fn end(&mut self, id: RunId, status: Status) -> Result<(), Error> {
         self.run_mut(id)?.ahead = [Step::new(status, Gate::End)].into();
         self.advance(id)
     }
@@ -211,11 +218,14 @@ impl World {
         self.notify(id, cause)?;
         self.update_slots(id, left, next)?;
         self.update_workspace(id, left, next)?;
-        if next.gate == Gate::End {
-            self.unfinished -= 1;
-            return Ok(());
+        if next.gate != Gate::End {
+            return self.pause(id, next.dwell);
         }
-        self.pause(id, next.dwell)
+        self.unfinished -= 1;
+        if self.run(id)?.reached(Status::Applying) {
+            self.write_state(id)?;
+        }
+        Ok(())
     }
 
     fn update_slots(&mut self, id: RunId, left: Step, next: Step) -> Result<(), Error> {
@@ -260,14 +270,6 @@ impl World {
         if !matches!(workspace.lock, Some(Lock::Run(_))) && head.is_some() {
             // Behind a manual lock, TFE's current run is the pending one at the head.
             workspace.current_run = head;
-        }
-        if next.status == Status::Applied {
-            for stale in std::mem::take(&mut workspace.saved_plans) {
-                if !self.run(stale)?.is_final() {
-                    self.run_mut(stale)?.accepted = None;
-                    self.end(stale, Status::Discarded)?;
-                }
-            }
         }
         if let Some(head) = head.filter(|_| ended) {
             self.wake_soon(head);

@@ -56,6 +56,14 @@ id!(RunId, "run");
 id!(WorkspaceId, "ws");
 id!(VersionId, "cv");
 
+impl RunId {
+    /// The id of one of the run's parts, such as its plan. Run ids lie far apart and their parts
+    /// follow them, so a part's run is the nearest one below it.
+    pub(in crate::sim) fn part(self, prefix: &str, number: usize) -> String {
+        encode(prefix, self.0.saturating_add(1 + number as u64))
+    }
+}
+
 /// The id of something that is only ever known by its name, such as a user (FNV-1a).
 pub fn named_id(prefix: &str, name: &str) -> String {
     let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);

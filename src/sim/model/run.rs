@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::script::{Gate, Step};
 use super::{Action, Rng, RunId, Status, VersionId, WorkspaceId};
-use crate::sim::RunSpec;
+use crate::sim::{Changes, RunSpec};
 
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -28,6 +28,7 @@ pub struct Run {
     pub events: Vec<RunEvent>,
     pub force_cancel_available_at: Option<Timestamp>,
 
+    pub(in crate::sim) source: &'static str,
     pub(super) step: Step,
     pub(super) ahead: VecDeque<Step>,
     /// The end of the step's dwell, or when the accepted action takes effect.
@@ -36,6 +37,14 @@ pub struct Run {
     pub(super) accepted: Option<Action>,
     /// Each run draws its own faults, so they do not depend on how runs interleave.
     pub(super) rng: Rng,
+}
+
+/// What starts a run.
+pub enum Origin {
+    Ui,
+    /// A commit or an upload.
+    Configuration,
+    Api(Box<RunAttributes>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +127,11 @@ impl Run {
 
     pub fn is_overridable(&self) -> bool {
         self.step.gate == Gate::Override
+    }
+
+    /// False until the plan is done.
+    pub fn has_changes(&self) -> bool {
+        self.reached(Status::Planned) && self.spec.changes != Changes::NONE
     }
 
     pub fn updated_at(&self) -> Timestamp {

@@ -1,10 +1,17 @@
-//! Configuration versions.
+//! Configuration versions: created, uploaded, processed, and then usable.
+
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rand::RngExt;
 
-use super::{Error, VersionId, WorkspaceId, World};
-use crate::sim::Commit;
+use super::engine::Timer;
+use super::{Error, Origin, VersionId, WorkspaceId, World};
+use crate::sim::{Commit, RunSpec};
+
+/// Simulated.
+const PROCESSING: Duration = Duration::from_secs(3);
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Debug)]
 pub struct Version {
@@ -12,8 +19,20 @@ pub struct Version {
     pub workspace_id: WorkspaceId,
     pub commit: Option<Commit>,
     pub speculative: bool,
+    pub provisional: bool,
+    pub auto_queue_runs: bool,
+    /// The bytes that were PUT to its upload URL.
+    pub archive: Option<Vec<u8>>,
     /// When it became usable.
     pub uploaded_at: Option<Timestamp>,
+    /// Its archive turned out not to be gzip.
+    pub errored: bool,
+}
+
+impl Version {
+    fn is_processing(&self) -> bool {
+        self.archive.is_some() && self.uploaded_at.is_none() && !self.errored
+    }
 }
 
 impl World {
@@ -25,16 +44,93 @@ impl World {
             workspace_id,
             commit: None,
             speculative: false,
+            provisional: false,
+            auto_queue_runs: false,
+            archive: None,
             uploaded_at: Some(Timestamp::now()),
+            errored: false,
         })
     }
 
-    /// The version that a run gets when it names none.
-    pub(in crate::sim) fn latest_version(&self, workspace: WorkspaceId) -> Result<&Version, Error> {
-        let versions = self.workspace(workspace)?.versions.iter();
-        versions
-            .filter_map(|id| self.versions.get(id))
-            .rfind(|version| !version.speculative)
+    /// Adds a version that is usable unless `shape` makes it otherwise.
+    pub(in crate::sim) fn add_version(
+        &mut self,
+        path: &str,
+        shape: impl FnOnce(&mut Version),
+    ) -> VersionId {
+        let workspace = self.workspace_entry(path).id;
+        let version = self.new_version(workspace);
+        shape(version);
+        let id = version.id;
+        self.workspace_entry(path).versions.push(id);
+        id
+    }
+
+    /// The versions of the workspace `organization/name`, oldest first.
+    pub fn versions_in(
+        &self,
+        workspace: &str,
+    ) -> impl DoubleEndedIterator<Item = &Version> + use<'_> {
+        let ids = self
+            .workspace_at(workspace)
+            .into_iter()
+            .flat_map(|w| &w.versions);
+        ids.filter_map(|id| self.versions.get(id))
+    }
+
+    /// The version that a run gets when it names none. It may still be processing.
+    pub(in crate::sim) fn latest_version(&self, path: &str) -> Result<&Version, Error> {
+        self.versions_in(path)
+            .filter(|version| !version.speculative && !version.provisional)
+            .rfind(|version| version.uploaded_at.is_some() || version.is_processing())
             .ok_or_else(|| Error::Invalid("Configuration version is missing".into()))
+    }
+
+    pub(in crate::sim) fn upload(&mut self, id: VersionId, archive: Vec<u8>) -> Result<(), Error> {
+        let version = self.versions.get_mut(&id).ok_or(Error::NotFound)?;
+        if version.archive.is_some() || version.uploaded_at.is_some() {
+            return Err(Error::Conflict(
+                "The configuration is already uploaded".into(),
+            ));
+        }
+        version.archive = Some(archive);
+        let at = Instant::now() + self.options.real(PROCESSING);
+        self.timers.set(at, Timer::Process(id));
+        Ok(())
+    }
+
+    pub(in crate::sim) fn hold_uploads(&mut self, path: &str, hold: bool) {
+        let workspace = self.workspace_entry(path);
+        workspace.uploads_held = hold;
+        for id in workspace.versions.clone() {
+            self.timers.set(Instant::now(), Timer::Process(id));
+        }
+    }
+
+    pub(super) fn process(&mut self, id: VersionId) -> Result<(), Error> {
+        let version = self.versions.get_mut(&id).ok_or(Error::NotFound)?;
+        let workspace = self
+            .workspaces
+            .get_mut(&version.workspace_id)
+            .ok_or(Error::NotFound)?;
+        if workspace.uploads_held || !version.is_processing() {
+            return Ok(());
+        }
+        version.errored = !version
+            .archive
+            .as_ref()
+            .is_some_and(|a| a.starts_with(&GZIP_MAGIC));
+        version.uploaded_at = (!version.errored).then(Timestamp::now);
+        if version.auto_queue_runs && !version.errored {
+            let spec = RunSpec {
+                message: "New configuration uploaded via the Terraform Enterprise API".into(),
+                plan_only: version.speculative,
+                save_plan: version.provisional,
+                ..workspace.next_spec()
+            };
+            let path = workspace.path();
+            self.create_run(&path, id, spec, Origin::Configuration);
+        }
+        Ok(())
     }
 }

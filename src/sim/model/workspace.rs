@@ -1,11 +1,13 @@
 //! Workspaces and their locks.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
+use jiff::Timestamp;
 use rand::RngExt;
 
-use super::{Error, RunId, VersionId, WorkspaceId, World};
-use crate::sim::{RunSpec, WorkspaceSpec};
+use super::{Error, RunId, Status, Variable, VersionId, WorkspaceId, World};
+use crate::sim::{Output, RunSpec, WorkspaceSpec};
 
 #[derive(Debug)]
 pub struct Workspace {
@@ -21,10 +23,25 @@ pub struct Workspace {
     /// Scripts for the next runs that the API creates; after them comes `default_spec`.
     pub next_specs: VecDeque<RunSpec>,
     pub default_spec: RunSpec,
+    pub variables: Vec<Variable>,
+    pub state: Option<State>,
+    /// A test keeps its state, or its uploads, from being processed.
+    pub outputs_held: bool,
+    pub(super) uploads_held: bool,
     /// Runs that wait for the lock.
     pub(super) queue: VecDeque<RunId>,
     /// Saved plans that the next apply makes stale.
     pub(super) saved_plans: Vec<RunId>,
+}
+
+/// The current state version.
+#[derive(Debug)]
+pub struct State {
+    pub run: RunId,
+    pub serial: u32,
+    pub created_at: Timestamp,
+    pub outputs: Vec<Output>,
+    processed_at: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +63,14 @@ impl Workspace {
     /// `organization/name`.
     pub fn path(&self) -> String {
         format!("{}/{}", self.organization, self.name)
+    }
+
+    pub fn state_is_processed(&self) -> bool {
+        !self.outputs_held
+            && self
+                .state
+                .as_ref()
+                .is_some_and(|s| s.processed_at <= Instant::now())
     }
 
     pub fn next_spec(&mut self) -> RunSpec {
@@ -84,6 +109,10 @@ impl World {
             versions,
             next_specs: VecDeque::new(),
             default_spec: RunSpec::default(),
+            variables: Vec::new(),
+            state: None,
+            outputs_held: false,
+            uploads_held: false,
             queue: VecDeque::new(),
             saved_plans: Vec::new(),
         })
@@ -91,6 +120,35 @@ impl World {
 
     pub(in crate::sim) fn workspace_entry(&mut self, path: &str) -> &mut Workspace {
         self.add_workspace(path, WorkspaceSpec::default())
+    }
+
+    /// Records the state that a run leaves when it ends after it has begun to apply. One that did
+    /// not succeed keeps the outputs as they were.
+    pub(super) fn write_state(&mut self, id: RunId) -> Result<(), Error> {
+        let run = self.run(id)?;
+        let processed_at = Instant::now() + self.options.real(run.spec.durations.check);
+        let outputs = (run.status() == Status::Applied).then(|| run.spec.outputs.clone());
+        let workspace = self.workspace_mut(run.workspace_id)?;
+        let (serial, previous) = workspace
+            .state
+            .take()
+            .map(|s| (s.serial, s.outputs))
+            .unwrap_or_default();
+        workspace.state = Some(State {
+            run: id,
+            serial: serial + 1,
+            created_at: Timestamp::now(),
+            outputs: outputs.unwrap_or(previous),
+            processed_at,
+        });
+        for stale in std::mem::take(&mut workspace.saved_plans) {
+            let run = self.run_mut(stale)?;
+            if !run.is_final() {
+                run.accepted = None;
+                self.end(stale, Status::Discarded)?;
+            }
+        }
+        Ok(())
     }
 
     pub(in crate::sim) fn lock(&mut self, id: WorkspaceId, user: &str) -> Result<(), Error> {

@@ -1,12 +1,14 @@
 //! Everything the simulated server knows, and the ways to look it up.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use rand::SeedableRng;
 
 use super::engine::Timers;
 use super::notify::Outbox;
-use super::{Delivery, Error, Rng, Run, RunId, Version, VersionId, Workspace, WorkspaceId};
+use super::{
+    Delivery, Error, Rng, Run, RunId, Set, SetKind, Version, VersionId, Workspace, WorkspaceId, id,
+};
 use crate::sim::api::Gateway;
 use crate::sim::{Options, Request};
 
@@ -39,7 +41,8 @@ pub struct Organization {
     /// Runs that wait for a slot.
     pub queue: VecDeque<RunId>,
     /// Runs that have a slot.
-    pub running: HashSet<RunId>,
+    pub running: BTreeSet<RunId>,
+    pub sets: BTreeMap<(SetKind, String), Set>,
 }
 
 impl World {
@@ -105,6 +108,17 @@ impl World {
         ids: &'a [RunId],
     ) -> impl DoubleEndedIterator<Item = &'a Run> {
         ids.iter().filter_map(|id| self.runs.get(id))
+    }
+
+    /// The inverse of [`RunId::part`].
+    pub(in crate::sim) fn owner(&self, prefix: &str, part: &str) -> Result<(&Run, usize), Error> {
+        let part = id::decode(prefix, part)?;
+        let (id, run) = self
+            .runs
+            .range(..RunId(part))
+            .next_back()
+            .ok_or(Error::NotFound)?;
+        Ok((run, (part - id.0 - 1) as usize))
     }
 
     pub(in crate::sim) fn workspace(&self, id: WorkspaceId) -> Result<&Workspace, Error> {

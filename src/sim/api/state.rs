@@ -1,0 +1,73 @@
+//! A workspace's current state version and its outputs, which TFE extracts some time after an apply.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::call::Call;
+use super::document::{self, Answer, Document, Resource, millis};
+use crate::sim::{Error, World};
+
+pub fn version(world: &World, call: Call, id: &str) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct Attributes {
+        serial: u32,
+        status: &'static str,
+        resources_processed: bool,
+        created_at: String,
+    }
+    let workspace = call.workspace(world, id)?;
+    let state = workspace.state.as_ref().ok_or(Error::NotFound)?;
+    let attributes = Attributes {
+        serial: state.serial,
+        status: "finalized",
+        resources_processed: workspace.state_is_processed(),
+        created_at: millis(state.created_at),
+    };
+    let resource = Resource::new("state-versions", state.run.part("sv", 0), attributes);
+    Document::new(
+        resource
+            .one("run", "runs", state.run)
+            .one("workspace", "workspaces", id),
+    )
+    .ok()
+}
+
+pub fn outputs(world: &World, call: Call, id: &str) -> Answer {
+    #[derive(Serialize)]
+    struct Attributes<'a> {
+        name: &'a str,
+        sensitive: bool,
+        #[serde(rename = "type")]
+        kind: &'a str,
+        value: Option<&'a Value>,
+    }
+    let workspace = call.workspace(world, id)?;
+    let state = workspace.state.as_ref().ok_or(Error::NotFound)?;
+    let processed = workspace.state_is_processed();
+    if !processed && !world.options.dialect.empty_outputs_while_processing {
+        let detail = "State version outputs are being processed";
+        return Ok(document::error(503, "service unavailable", Some(detail)));
+    }
+    let outputs = state.outputs.iter().filter(|_| processed).enumerate();
+    call.list(world, outputs, |(number, output)| {
+        let attributes = Attributes {
+            name: &output.name,
+            sensitive: output.sensitive,
+            kind: match output.value {
+                Value::Null => "null",
+                Value::Bool(_) => "boolean",
+                Value::Number(_) => "number",
+                Value::String(_) => "string",
+                Value::Array(_) => "array",
+                Value::Object(_) => "object",
+            },
+            value: (!output.sensitive).then_some(&output.value),
+        };
+        Resource::new(
+            "state-version-outputs",
+            state.run.part("wsout", number),
+            attributes,
+        )
+    })
+}
