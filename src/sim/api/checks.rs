@@ -51,20 +51,23 @@ struct Actions {
 #[serde(rename_all = "kebab-case")]
 struct Permissions {
     can_override: bool,
-    can_override_policy: bool,
-    can_override_tasks: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    can_override_policy: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    can_override_tasks: Option<bool>,
 }
 
-fn overriding(view: View, verdict: Verdict) -> Overriding {
+fn overriding(view: View, part: Part, verdict: Verdict) -> Overriding {
     let allowed = view.token.can_override;
+    let on_stages = (part == Part::TaskStages).then_some(allowed);
     Overriding {
         actions: Actions {
             is_overridable: verdict == Verdict::AwaitingOverride,
         },
         permissions: Permissions {
             can_override: allowed,
-            can_override_policy: allowed,
-            can_override_tasks: allowed,
+            can_override_policy: on_stages,
+            can_override_tasks: on_stages,
         },
     }
 }
@@ -129,7 +132,7 @@ pub fn task_stage(view: View, number: usize) -> Option<Resource> {
     let attributes = Attributes {
         stage,
         status,
-        overriding: overriding(view, status),
+        overriding: overriding(view, Part::TaskStages, status),
         times: times(run, working),
     };
     let task = stage.task(run).map(|_| Part::TaskResults.id(run, number));
@@ -286,7 +289,7 @@ pub fn tf_policy_evaluation(view: View) -> Option<Resource> {
         status,
         stage_type: "Plan",
         result_count: result_count(run, Status::Planned, run.spec.tf_policy?),
-        overriding: overriding(view, status),
+        overriding: overriding(view, Part::TfPolicyEvaluations, status),
         times: times(run, Status::Planned),
     };
     let resource = view.resource(Part::TfPolicyEvaluations, 0, attributes);
@@ -339,7 +342,7 @@ pub fn policy_check(view: View) -> Option<Resource> {
             duration_ms: 40,
         }),
         status_timestamps: timestamps([("queued-at", run.entered(Status::PolicyChecking))]),
-        overriding: overriding(view, verdict),
+        overriding: overriding(view, Part::PolicyChecks, verdict),
     };
     Some(
         view.resource(Part::PolicyChecks, 0, attributes)

@@ -64,7 +64,10 @@ fn operation(
             Progress::Done => "errored",
         },
         status_timestamps: timestamps([
-            ("queued-at", run.entered(queued)),
+            (
+                "queued-at",
+                run.entered(queued).filter(|_| part == Part::Plans),
+            ),
             ("started-at", run.entered(working)),
             ("finished-at", run.left(working).filter(|_| finished)),
         ]),

@@ -24,7 +24,8 @@ impl Named<'_> {
         named_id(prefix, &format!("{}/{}", self.organization, self.name))
     }
 
-    fn resource(self) -> Resource {
+    /// Without its relationships.
+    fn summary(self) -> Resource {
         #[derive(Serialize)]
         #[serde(rename_all = "kebab-case")]
         struct Attributes<'a> {
@@ -32,25 +33,27 @@ impl Named<'_> {
             global: bool,
             workspace_count: usize,
         }
-        let Self {
-            organization,
-            name,
-            set,
-            ..
-        } = self;
         let attributes = Attributes {
-            name,
-            global: set.scope == Scope::Global,
-            workspace_count: set.workspaces.len(),
+            name: self.name,
+            global: self.set.scope == Scope::Global,
+            workspace_count: self.set.workspaces.len(),
         };
-        let id = self.id();
-        let variables = set.variables.iter().map(|v| variable_id(&id, v));
-        let resource = match self.kind {
-            SetKind::Variables => {
-                Resource::new("varsets", &id, attributes).many("vars", "vars", variables)
-            }
-            SetKind::Policies => Resource::new("policy-sets", &id, attributes),
+        let kind = match self.kind {
+            SetKind::Variables => "varsets",
+            SetKind::Policies => "policy-sets",
         };
+        Resource::new(kind, self.id(), attributes)
+    }
+
+    fn resource(self) -> Resource {
+        let Self {
+            organization, set, ..
+        } = self;
+        let mut resource = self.summary();
+        if self.kind == SetKind::Variables {
+            let variables = set.variables.iter().map(|v| variable_id(&self.id(), v));
+            resource = resource.many("vars", "vars", variables);
+        }
         let project = (set.scope == Scope::Project).then(|| named_id("prj", organization));
         resource
             .one("organization", "organizations", organization)
@@ -120,7 +123,7 @@ pub fn applicable(world: &World, call: Call, id: &str) -> Answer {
     call.list(
         world,
         variable_sets(world, call, id, false)?,
-        Named::resource,
+        Named::summary,
     )
 }
 

@@ -50,7 +50,7 @@ pub fn outputs(world: &World, call: Call, id: &str) -> Answer {
         return Ok(document::error(503, "service unavailable", Some(detail)));
     }
     let outputs = state.outputs.iter().filter(|_| processed).enumerate();
-    call.list(world, outputs, |(number, output)| {
+    let outputs = outputs.map(|(number, output)| {
         let attributes = Attributes {
             name: &output.name,
             sensitive: output.sensitive,
@@ -69,5 +69,6 @@ pub fn outputs(world: &World, call: Call, id: &str) -> Answer {
             state.run.part("wsout", number),
             attributes,
         )
-    })
+    });
+    Document::new(outputs.collect::<Vec<_>>()).ok()
 }
