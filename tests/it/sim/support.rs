@@ -29,6 +29,15 @@ impl Reply {
         &self.json["data"]["attributes"][name]
     }
 
+    /// The attributes of the first included resource of a type.
+    pub fn included(&self, kind: &str) -> &Value {
+        let included = self.json["included"].as_array().expect(&self.text);
+        &included
+            .iter()
+            .find(|r| r["type"] == kind)
+            .expect(&self.text)["attributes"]
+    }
+
     pub fn id(&self) -> &str {
         self.json["data"]["id"].as_str().expect(&self.text)
     }
@@ -87,6 +96,11 @@ impl Tfe {
 
     pub async fn post(&self, path: &str, body: Value) -> Reply {
         self.send(self.token(), Method::POST, path, body).await
+    }
+
+    /// A request to a URL that an answer gave, with no token.
+    pub async fn follow(&self, method: Method, url: &str, body: &'static [u8]) -> Reply {
+        reply(self.client.request(method, url).body(body)).await
     }
 
     pub async fn create_run(&self, workspace: WorkspaceId, attributes: Value) -> Reply {
