@@ -1,7 +1,8 @@
 //! runbell follows HCP Terraform and Terraform Enterprise runs by webhook instead of polling.
 //!
 //! Its interfaces are the `runbell` command and the HTTP API. This library exists for the binary
-//! and the tests; `docs/architecture.md` has the map.
+//! and the tests, and the hidden `sim` module may change in any release.
+//! `docs/architecture.md` has the map.
 
 mod api;
 mod app;
@@ -10,6 +11,8 @@ mod config;
 mod domain;
 mod engine;
 mod http;
+#[doc(hidden)]
+pub mod sim;
 mod store;
 mod tfe;
 

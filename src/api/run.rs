@@ -21,6 +21,8 @@ pub struct Run {
     pub project_name: Option<String>,
     pub status: Status,
     pub phase: Phase,
+    /// How runbell learnt of this status.
+    pub source: Source,
     /// The run has ended, and will not change again.
     #[serde(rename = "final")]
     pub is_final: bool,
@@ -72,6 +74,11 @@ impl Run {
             project_name: facts.project_name,
             status: run.status.clone(),
             phase: run.phase,
+            source: run
+                .timeline
+                .steps()
+                .last()
+                .map_or(Source::Read, |step| step.source),
             is_final: run.is_final(),
             stale: run.is_stale(),
             stuck: run.is_stuck(),

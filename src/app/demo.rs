@@ -1,1 +1,172 @@
-//! The demo.
+//! The real service following a simulated fleet, both on loopback, with the clock sped up.
+
+use std::{
+    io::{self, Write},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream};
+use tokio_util::sync::CancellationToken;
+
+use super::{admin_token, service::Service, stop_signal};
+use crate::{
+    api::{self, Cursor, Phase, Source},
+    config::{Environment, Settings},
+    domain::{run::Pace, time::TimeExt},
+    sim::{self, Fleet, InventedKind, Outcome, RunSpec, Sim, Status},
+};
+
+const SPEED: u32 = 40;
+const SEED: u64 = 7;
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
+
+pub async fn demo(runs: Option<u32>) -> anyhow::Result<()> {
+    let interrupted = stop_signal()?;
+    let folder = tempfile::tempdir()?;
+    let sim = Sim::start(sim::Options {
+        seed: SEED,
+        speed: SPEED.into(),
+        ..Default::default()
+    })
+    .await?;
+    let (secret, token) = (admin_token::generate(), admin_token::generate());
+
+    // Not the process's variables: the demo must never find a real host or a real token.
+    let environment = Environment::from_iter([
+        ("RUNBELL_LISTEN", "127.0.0.1:0".to_owned()),
+        (
+            "RUNBELL_DATABASE",
+            format!("sqlite://{}", folder.path().join("demo.db").display()),
+        ),
+        (
+            "RUNBELL_TOKENS",
+            format!("[{{ name = 'demo', token = '{token}', scopes = 'admin' }}]"),
+        ),
+        ("RUNBELL_WEBHOOK_SECRET", secret.clone()),
+        ("RUNBELL_TFE__ADDRESS", sim.url().to_owned()),
+        ("RUNBELL_TFE__TOKEN", sim.token().to_owned()),
+        ("RUNBELL_TFE__PROXY", "none".to_owned()),
+    ]);
+    let mut settings = Settings::load(None, &environment)?;
+    settings.rules.pace = sped_up(&settings.rules.pace);
+    let service = Service::start(settings).await?;
+    sim.set_webhook(format!("http://{}/hooks/tfe", service.address), secret);
+
+    writeln!(
+        io::stdout(),
+        "runbell is following a simulated TFE, {SPEED} times faster than life. Ctrl-C ends it.\n\
+         To look around from another terminal:\n\n  \
+         export RUNBELL_URL=http://{} RUNBELL_TOKEN={token}\n  \
+         {} runs\n",
+        service.address,
+        std::env::args().next().unwrap_or_default(),
+    )?;
+
+    let caller = admin_token::admin();
+    let pages =
+        service
+            .engine
+            .clone()
+            .follow_events(caller, api::EventsQuery::default(), Cursor(0));
+    let done = CancellationToken::new();
+    let show = async {
+        let outcome = tokio::select! {
+            outcome = narrate(pages.flat_map(stream::iter), runs) => outcome,
+            () = play(&sim, runs) => Ok(()),
+            () = interrupted => Ok(()),
+        };
+        done.cancel();
+        outcome
+    };
+    let (shown, served) = tokio::join!(show, service.run_until(done.cancelled()));
+    shown?;
+    served?;
+    Ok(print_totals(&sim)?)
+}
+
+/// The default deadlines on the simulator's clock, so that the totals are those of real use.
+fn sped_up(pace: &Pace) -> Pace {
+    Pace {
+        stale_after: pace.stale_after / SPEED,
+        max_interval: pace.max_interval / SPEED,
+        waiting_stale_after: pace.waiting_stale_after / SPEED,
+        watch_interval: pace.watch_interval / SPEED,
+        stuck_after: pace.stuck_after / SPEED,
+    }
+}
+
+/// Starts the runs, and never returns.
+async fn play(sim: &Sim, runs: Option<u32>) {
+    // Slow enough to read, unless that would make a long demo take minutes.
+    let gap = Duration::from_secs(1).min(Duration::from_secs(20) / runs.unwrap_or(1));
+    let fleet = Fleet::new(SEED, runs.unwrap_or_default().max(48) as usize);
+    for (index, (workspace, usual)) in (0..runs.unwrap_or(u32::MAX)).zip(fleet) {
+        let spec = match index % 20 {
+            0 => RunSpec::auto_apply()
+                .invent("plan_attesting", Status::Planned, InventedKind::Passing)
+                .lose(Status::Applied),
+            _ => usual,
+        };
+        sim.start_run(&workspace, spec);
+        tokio::time::sleep(gap).await;
+    }
+    std::future::pending().await
+}
+
+/// Prints each event, until `runs` runs have ended.
+async fn narrate(
+    events: impl futures_util::Stream<Item = api::Event>,
+    runs: Option<u32>,
+) -> anyhow::Result<()> {
+    let (mut events, began, mut ended) = (pin!(events), Instant::now(), 0);
+    while Some(ended) != runs
+        && let Some(event) = events.next().await
+    {
+        let run: api::Run = serde_json::from_str(event.data.get())?;
+        let note = match (run.phase, run.source) {
+            _ if run.stuck => "no progress for too long".to_owned(),
+            (Phase::Unknown, _) => format!(
+                "<- unknown status \"{}\": kept, and looked up at once",
+                run.status
+            ),
+            (phase, Source::Read) if phase.is_final() => {
+                "<- its webhook was lost: found by a read".to_owned()
+            }
+            (_, Source::Read) => format!("<- {}, found by a read", run.status),
+            (_, Source::Webhook) => String::new(),
+        };
+        let (seconds, workspace) = (began.elapsed().as_secs_f32(), run.workspace.to_string());
+        let line = format!(
+            "{seconds:6.1}s  {}  {workspace:24}  {:18}  {note}",
+            run.id, run.phase
+        );
+        writeln!(io::stdout(), "{}", line.trim_end())?;
+        ended += u32::from(run.is_final);
+    }
+    Ok(())
+}
+
+/// Everything is counted on the simulator's side.
+fn print_totals(sim: &Sim) -> io::Result<()> {
+    let (runs, webhooks, now) = (sim.runs(), sim.webhooks(), jiff::Timestamp::now());
+    let ended = runs.iter().filter(|run| run.is_final()).count();
+    let count = |outcome| webhooks.iter().filter(|it| it.outcome == outcome).count();
+    let (received, lost) = (count(Outcome::Answered(200)), count(Outcome::Lost));
+    let polls = |run: &sim::Run| {
+        let life = run.ended_at().unwrap_or(now).elapsed_since(run.created_at) * SPEED;
+        life.div_duration_f64(POLL_INTERVAL).ceil()
+    };
+    let (calls, polls) = (
+        sim.requests().len(),
+        runs.iter().map(polls).sum::<f64>().abs(),
+    );
+    writeln!(
+        io::stdout(),
+        "\nRuns                    {:6}  ({ended} ended)\n\
+         Webhooks                {received:6}  ({lost} more were lost)\n\
+         API calls by runbell    {calls:6}\n\
+         API calls by a poller   {polls:6}  (one per run every 3 s of simulated time)",
+        runs.len(),
+    )
+}

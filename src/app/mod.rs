@@ -1,7 +1,7 @@
 //! Wiring, start-up and shutdown.
 
 mod admin_token;
-pub mod demo;
+mod demo;
 mod logging;
 mod service;
 
@@ -9,10 +9,13 @@ use std::path::Path;
 
 use anyhow::Context;
 
-pub use self::admin_token::find as find_admin_token;
 use self::service::Service;
-pub use crate::config::{DEFAULT_PORT, Error as SettingsError};
+pub use self::{admin_token::find as find_admin_token, demo::demo};
 use crate::config::{Environment, Settings};
+pub use crate::{
+    config::{DEFAULT_PORT, Error as SettingsError},
+    sim::{Args as SimArgs, run as simulate},
+};
 
 /// Runs the service until a signal stops it.
 pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {

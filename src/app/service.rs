@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use reqwest::{Certificate, ClientBuilder, Proxy};
 use tokio::{
     net::{TcpListener, TcpSocket},
     task::{JoinHandle, JoinSet},
@@ -125,17 +126,31 @@ fn tfe_client(settings: config::Tfe) -> anyhow::Result<tfe::Client> {
             tracing::info!(%address, token_from, organization_tokens, "following TFE");
         }
     }
-    let client = tfe::Client::new(tfe::Options {
-        address: settings.address,
-        token: settings.token.map(|token| token.secret),
-        organization_tokens: settings.organization_tokens,
-        ca_certificates: settings.ca_certificates,
-        proxy: settings.proxy,
-        timeout: settings.timeout,
-        requests_per_second: settings.requests_per_second,
-        rate_share: settings.rate_share,
+    let client = http_client(&settings).and_then(|http| {
+        tfe::Client::new(tfe::Options {
+            http,
+            address: settings.address,
+            token: settings.token.map(|token| token.secret),
+            organization_tokens: settings.organization_tokens,
+            calls_per_second: settings.calls_per_second,
+            run_lists_per_minute: settings.run_lists_per_minute,
+        })
     });
     client.context(
         "tfe: cannot set up the client (check ca_file, proxy and the system's certificates)",
     )
+}
+
+fn http_client(settings: &config::Tfe) -> reqwest::Result<ClientBuilder> {
+    let pem = settings.ca_certificates.as_deref().unwrap_or_default();
+    let http = ClientBuilder::new()
+        .timeout(settings.timeout)
+        // Sooner, so that a write that never left is not mistaken for one with no answer.
+        .connect_timeout(settings.timeout / 2)
+        .tls_certs_merge(Certificate::from_pem_bundle(pem)?);
+    Ok(match &settings.proxy {
+        config::Proxy::FromEnvironment => http,
+        config::Proxy::None => http.no_proxy(),
+        config::Proxy::Url(url) => http.proxy(Proxy::all(url.as_str())?),
+    })
 }

@@ -60,11 +60,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let page = client.events(&query).await?;
         page.events.iter().try_for_each(print)?;
         query.after = Some(After::Cursor(page.next));
-        if page.events.is_empty() {
+        if args.follow {
+            // The service is there and the cursor is fixed; the stream brings the rest.
             break;
         }
+        if page.events.is_empty() {
+            return Ok(());
+        }
     }
-    while args.follow {
+    loop {
         let mut stream = patiently(async || client.stream_events(&query).await).await?;
         loop {
             match stream.next().await {
@@ -78,7 +82,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
-    Ok(())
 }
 
 /// `None` if the log is no longer than that.

@@ -31,6 +31,14 @@ enum Command {
         #[arg(long, short, env = "RUNBELL_CONFIG", value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Watch runbell follow a simulated fleet; needs no TFE account
+    Demo {
+        /// End after this many runs [default: at Ctrl-C]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+        runs: Option<u32>,
+    },
+    /// Run a simulated TFE, to try runbell or a consumer against
+    Sim(app::SimArgs),
     /// List runs, newest first
     Runs(runs::ListArgs),
     /// Show a run and its timeline
@@ -49,8 +57,6 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // The only error is that one is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
             let outcome = runtime.block_on(command.run());
@@ -74,6 +80,8 @@ impl Command {
     async fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Serve { config } => app::serve(config.as_deref()).await?,
+            Self::Demo { runs } => app::demo(runs).await?,
+            Self::Sim(args) => app::simulate(args).await?,
             Self::Runs(args) => runs::list(args).await?,
             Self::Show(args) => runs::show(args).await?,
             Self::Events(args) => events::run(args).await?,

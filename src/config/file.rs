@@ -95,6 +95,7 @@ pub struct Tfe {
     pub proxy: Option<Secret>,
     pub timeout: Interval,
     pub requests_per_second: Scalar<u32>,
+    pub run_lists_per_minute: Scalar<u32>,
     pub rate_share: Scalar<f64>,
 }
 
@@ -110,6 +111,7 @@ impl Default for Tfe {
             proxy: None,
             timeout: Interval::seconds(20),
             requests_per_second: Scalar(30),
+            run_lists_per_minute: Scalar(30),
             rate_share: Scalar(0.8),
         }
     }

@@ -76,10 +76,19 @@ pub struct Tfe {
     pub token: Option<ApiToken>,
     pub organization_tokens: BTreeMap<Organization, SecretString>,
     pub ca_certificates: Option<Vec<u8>>,
-    pub proxy: Option<Url>,
+    pub proxy: Proxy,
     pub timeout: Duration,
-    pub requests_per_second: u32,
-    pub rate_share: f64,
+    /// Our share of TFE's limits.
+    pub calls_per_second: usize,
+    pub run_lists_per_minute: usize,
+}
+
+#[derive(Debug)]
+pub enum Proxy {
+    /// Whatever `HTTPS_PROXY` and its kin name.
+    FromEnvironment,
+    None,
+    Url(Url),
 }
 
 #[derive(Debug)]

@@ -12,7 +12,8 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::{
-    ApiToken, DEFAULT_PORT, Database, Environment, Error, Settings, Sweep, Tfe, Token, credentials,
+    ApiToken, DEFAULT_PORT, Database, Environment, Error, Proxy, Settings, Sweep, Tfe, Token,
+    credentials,
     file::{self, File},
     source::WEBHOOK_SECRET,
     values::{Interval, Secret},
@@ -135,18 +136,17 @@ fn tfe(written: file::Tfe, environment: &Environment) -> Result<Tfe, Error> {
             Ok((name, token))
         });
 
-    let (limit, share) = (written.requests_per_second.0, written.rate_share.0);
+    let share = written.rate_share.0;
     require(
         (0.1..=1.0).contains(&share),
         "tfe.rate_share",
         "write a number from 0.1 to 1",
     )?;
-    let mend = "raise it or tfe.rate_share: together they must allow one request a second";
-    require(
-        f64::from(limit) * share >= 1.0,
-        "tfe.requests_per_second",
-        mend,
-    )?;
+    let share_of = |limit: u32, key| {
+        let calls = (f64::from(limit) * share) as usize;
+        let mend = "raise it or tfe.rate_share: together they must allow one call";
+        require(calls > 0, key, mend).map(|()| calls)
+    };
 
     Ok(Tfe {
         address,
@@ -158,13 +158,10 @@ fn tfe(written: file::Tfe, environment: &Environment) -> Result<Tfe, Error> {
             .as_deref()
             .map(ca_certificates)
             .transpose()?,
-        proxy: written
-            .proxy
-            .map(|url| proxy(url, environment))
-            .transpose()?,
+        proxy: proxy(written.proxy, environment)?,
         timeout: written.timeout.0,
-        requests_per_second: limit,
-        rate_share: share,
+        calls_per_second: share_of(written.requests_per_second.0, "tfe.requests_per_second")?,
+        run_lists_per_minute: share_of(written.run_lists_per_minute.0, "tfe.run_lists_per_minute")?,
     })
 }
 
@@ -219,15 +216,20 @@ fn ca_certificates(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(pem)
 }
 
-fn proxy(written: Secret, environment: &Environment) -> Result<Url, Error> {
+fn proxy(written: Option<Secret>, environment: &Environment) -> Result<Proxy, Error> {
     const KEY: &str = "tfe.proxy";
-    let url = written
-        .resolve(KEY, environment)?
-        .expose_secret()
-        .parse::<Url>()
-        .ok();
-    let url = url.filter(|url| matches!(url.scheme(), "https" | "http"));
-    url.ok_or_else(|| Error::new(KEY, "write a URL such as \"http://proxy.example.com:3128\""))
+    let Some(written) = written else {
+        return Ok(Proxy::FromEnvironment);
+    };
+    let text = written.resolve(KEY, environment)?;
+    match text.expose_secret().parse::<Url>() {
+        Ok(url) if matches!(url.scheme(), "https" | "http") => Ok(Proxy::Url(url)),
+        _ if text.expose_secret() == "none" => Ok(Proxy::None),
+        _ => Err(Error::new(
+            KEY,
+            "write \"none\" or a URL such as \"http://proxy.example.com:3128\"",
+        )),
+    }
 }
 
 fn pace(written: &file::Reconcile) -> Result<Pace, Error> {

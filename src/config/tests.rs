@@ -63,7 +63,7 @@ fn variables_override_the_file_and_keep_their_text() {
     .unwrap();
     assert_eq!(secrets(&settings), ["007", "true"]);
     assert_eq!(settings.tfe.token.unwrap().secret.expose_secret(), "1e3");
-    assert_eq!(settings.tfe.rate_share, 0.25);
+    assert_eq!(settings.tfe.calls_per_second, 7);
     assert!(
         settings
             .tfe

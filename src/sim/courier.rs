@@ -22,9 +22,6 @@ pub struct Courier {
 
 impl Courier {
     pub fn new() -> reqwest::Result<Arc<Self>> {
-        // This fails only if a provider is already installed.
-        #[allow(deprecated, reason = "ring is the only provider in this build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let client = reqwest::Client::builder()
             .user_agent("TFE/1.0 (+https://app.terraform.io; TFE)")
             .redirect(reqwest::redirect::Policy::none())

@@ -7,7 +7,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family},
 };
 use reqwest::{
-    Certificate, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode,
+    Method, RequestBuilder, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap},
     redirect,
 };
@@ -22,7 +22,6 @@ use super::{
 use crate::domain::names::Organization;
 
 const JSON_API: &str = "application/vnd.api+json";
-const RUN_LISTS_PER_MINUTE: f64 = 30.0;
 const LARGEST_ANSWER: usize = 32 << 20;
 const MOST_RATE_LIMITS: usize = 6;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
@@ -30,16 +29,13 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
 
 pub struct Options {
+    /// With the time-outs, certificates and proxy already set.
+    pub http: reqwest::ClientBuilder,
     pub address: Url,
     pub token: Option<SecretString>,
     pub organization_tokens: BTreeMap<Organization, SecretString>,
-    /// PEM certificates to trust besides the system's.
-    pub ca_certificates: Option<Vec<u8>>,
-    /// Replaces the proxy that the environment names.
-    pub proxy: Option<Url>,
-    pub timeout: Duration,
-    pub requests_per_second: u32,
-    pub rate_share: f64,
+    pub calls_per_second: usize,
+    pub run_lists_per_minute: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -62,27 +58,17 @@ pub struct Client {
 
 impl Client {
     pub fn new(options: Options) -> reqwest::Result<Self> {
-        let mut http = reqwest::Client::builder()
+        let http = (options.http)
             .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
-            .timeout(options.timeout)
-            .connect_timeout(options.timeout / 2)
             .redirect(redirect::Policy::none());
-        if let Some(pem) = &options.ca_certificates {
-            http = http.tls_certs_merge(Certificate::from_pem_bundle(pem)?);
-        }
-        if let Some(proxy) = options.proxy {
-            http = http.proxy(Proxy::all(proxy)?.no_proxy(NoProxy::from_env()));
-        }
-        let budget =
-            |limit: f64, window| Budget::new((limit * options.rate_share) as usize, window);
         let tokens = options.organization_tokens.into_iter();
         Ok(Self {
             http: http.build()?,
             address: options.address,
             token: options.token,
             organization_tokens: tokens.map(|(name, token)| (name.key(), token)).collect(),
-            calls: budget(options.requests_per_second.into(), Duration::from_secs(1)),
-            run_lists: budget(RUN_LISTS_PER_MINUTE, Duration::from_mins(1)),
+            calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
+            run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
             made: Family::default(),
         })
     }

@@ -7,17 +7,17 @@ use sha2::Sha512;
 pub const HEADER: &str = "x-tfe-notification-signature";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
+#[strum(serialize_all = "snake_case", suffix = "_signature")]
 pub enum Refusal {
     #[error("the X-TFE-Notification-Signature header is missing")]
-    MissingSignature,
+    Missing,
     #[error(
         "the signature is empty: the notification configuration has no token; \
          set its token to the webhook secret"
     )]
-    EmptySignature,
+    Empty,
     #[error("the signature matches none of the webhook secrets")]
-    WrongSignature,
+    Wrong,
 }
 
 pub struct Verifier {
@@ -37,16 +37,13 @@ impl Verifier {
 
     /// Returns the index of the secret that signed `body`.
     pub fn verify(&self, header: Option<&[u8]>, body: &[u8]) -> Result<usize, Refusal> {
-        let header = header.ok_or(Refusal::MissingSignature)?;
+        let header = header.ok_or(Refusal::Missing)?;
         if header.is_empty() {
-            return Err(Refusal::EmptySignature);
+            return Err(Refusal::Empty);
         }
-        let tag = hex::decode(header).map_err(|_| Refusal::WrongSignature)?;
+        let tag = hex::decode(header).map_err(|_| Refusal::Wrong)?;
         // `verify_slice` compares in constant time, and refuses a shortened tag.
         let signed = |key: &Hmac<Sha512>| key.clone().chain_update(body).verify_slice(&tag).is_ok();
-        self.keys
-            .iter()
-            .position(signed)
-            .ok_or(Refusal::WrongSignature)
+        self.keys.iter().position(signed).ok_or(Refusal::Wrong)
     }
 }

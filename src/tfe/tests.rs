@@ -42,11 +42,11 @@ fn the_examples_verify_and_nothing_near_them_does() {
         let longer = [&body[..], b"\n"].concat();
         assert_eq!(
             verifier.verify(Some(signature), &longer),
-            Err(Refusal::WrongSignature)
+            Err(Refusal::Wrong)
         );
         assert_eq!(
             verifier.verify(Some(&signature[..64]), &body),
-            Err(Refusal::WrongSignature)
+            Err(Refusal::Wrong)
         );
     }
 }

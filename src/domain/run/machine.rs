@@ -104,7 +104,13 @@ impl Machine<'_> {
             self.reschedule();
         }
         if !self.is_news(&position) {
-            self.run.timeline.backfill(step, statuses);
+            let furthest = &self.run.furthest;
+            // Within one second, nothing says whether an unknown status came first or last.
+            let is_in_doubt =
+                !statuses.knows(&furthest.status) && furthest.at.as_second() == step.at.as_second();
+            if self.run.timeline.backfill(step, statuses) && is_in_doubt {
+                self.look_by(self.now);
+            }
             return None;
         }
         self.run.workspace = notification.workspace;

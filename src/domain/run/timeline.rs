@@ -54,18 +54,20 @@ impl Timeline {
         self.0.push(step);
     }
 
-    /// Adds a step that the run has already left, unless it is known. The last step stays last.
-    pub(super) fn backfill(&mut self, step: Step, statuses: &Statuses) {
+    /// Adds a step that the run has already left, and returns whether it was new.
+    /// The last step stays last.
+    pub(super) fn backfill(&mut self, step: Step, statuses: &Statuses) -> bool {
         let is_known = |known: &Step| {
             known.status == step.status
                 && (known.phase == step.phase || !step.phase.waits_for_a_person())
         };
         if step.phase.is_final() || self.0.len() >= MOST_STEPS || self.0.iter().any(is_known) {
-            return;
+            return false;
         }
         let key = |step: &Step| (step.at.as_second(), statuses.stage(&step.status));
         let last = self.0.len().saturating_sub(1);
         let place = self.0.iter().position(|known| key(known) > key(&step));
         self.0.insert(place.unwrap_or(last), step);
+        true
     }
 }

@@ -179,7 +179,9 @@ impl Lane {
                 }
             }
         }
-        released.iter().for_each(|id| drop(self.held.remove(id)));
+        for id in &released {
+            self.held.remove(id);
+        }
         self.lease(released.iter().collect(), Timestamp::UNIX_EPOCH)
             .await?;
         self.engine.signals.runs(false).set(now);

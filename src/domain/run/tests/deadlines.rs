@@ -159,3 +159,15 @@ fn an_overtaken_run_is_read_within_seconds() {
     assert!(!bench.run().is_resting());
     assert_eq!(bench.skip_to_deadline(), 2);
 }
+
+#[test]
+fn a_webhook_that_ties_with_an_unknown_status_is_settled_by_a_read() {
+    let mut bench = Bench::after([webhook("planning", "pondering", 5)]);
+    bench.read(snapshot("pondering", false, 5));
+    bench.observe(webhook("needs_attention", "cost_estimated", 5));
+    assert_eq!(bench.skip_to_deadline(), 0);
+    bench.read(snapshot("cost_estimated", true, 5));
+    bench.observe(webhook("needs_attention", "cost_estimated", 5));
+    assert!(bench.skip_to_deadline() >= 300);
+    assert_eq!(bench.event_names(), ["unknown", "needs_confirmation"]);
+}

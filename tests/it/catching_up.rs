@@ -1,0 +1,127 @@
+//! Runs of which no webhook ever arrived.
+
+use runbell::sim::{Fault, InventedKind, Requests, RunSpec, Status};
+
+use crate::support::*;
+
+/// A service that has heard from `acme` and has then died.
+async fn after_a_crash() -> Rig {
+    let mut rig = Rig::start(&[]).await;
+    let first = rig.sim.start_run("acme/first", RunSpec::auto_apply());
+    rig.until_phase(first, "applied").await;
+    rig.kill().await;
+    rig
+}
+
+async fn miss_runs(rig: &Rig, count: usize) {
+    for n in 0..count {
+        rig.sim
+            .start_run(&format!("acme/w{n}"), RunSpec::auto_apply().lose_all());
+    }
+    in_time("the runs", rig.sim.until_idle()).await;
+}
+
+#[tokio::test]
+async fn one_listed_run_with_an_invented_status_costs_none_of_the_others() {
+    let mut rig = after_a_crash().await;
+    miss_runs(&rig, 98).await;
+    let invented = Status::Invented("attesting");
+    let odd = RunSpec::auto_apply().invent("attesting", Status::Planned, InventedKind::Passing);
+    let odd = rig
+        .sim
+        .start_run("acme/odd", odd.hold_at(invented).lose_all());
+    in_time("the status", rig.sim.until_status(odd, invented))
+        .await
+        .unwrap();
+
+    rig.serve().await;
+    let run = rig.until_phase(odd, "unknown").await;
+    assert_eq!(
+        run["url"],
+        format!("{}/app/acme/odd/runs/{odd}", rig.sim.url())
+    );
+    assert_eq!(run["created_by"], "dev-1");
+    assert_eq!(rig.runs("phase=applied").await.len(), 99);
+    eventually("the count", async || {
+        rig.metric("unknown_statuses_total").await == 1.0
+    })
+    .await;
+    assert_eq!(rig.sim.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_list_that_fails_on_page_three_is_done_again_even_after_a_restart() {
+    let mut rig = after_a_crash().await;
+    miss_runs(&rig, 250).await;
+    let failing = rig.sim.intercept(
+        Requests::get("page[number]=3").always(),
+        Fault::StatusBefore(500),
+    );
+    rig.serve().await;
+    rig.service().until_logged("a scan failed").await;
+    assert_eq!(rig.runs("").await.len(), 201);
+
+    rig.kill().await;
+    rig.sim.clear(failing);
+    rig.serve().await;
+    eventually("every run", async || {
+        rig.runs("phase=applied").await.len() == 251
+    })
+    .await;
+    let applied = rig
+        .events()
+        .await
+        .into_iter()
+        .filter(|it| it["type"] == "runbell.run.applied");
+    assert_eq!(applied.count(), 251);
+}
+
+#[tokio::test]
+async fn with_the_api_down_it_starts_takes_webhooks_and_catches_up_later() {
+    let mut rig = after_a_crash().await;
+    miss_runs(&rig, 3).await;
+    rig.sim.set_outage(true);
+    rig.serve().await;
+    assert_eq!(rig.get_as("", "/readyz").await.status, 200);
+    let heard = rig.sim.start_run("acme/heard", RunSpec::auto_apply());
+    rig.until_phase(heard, "applied").await;
+    rig.service().until_logged("a scan failed").await;
+
+    rig.sim.set_outage(false);
+    eventually("every run", async || {
+        rig.runs("phase=applied").await.len() == 5
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_the_sweep_finds_a_run_that_loses_every_webhook_while_we_are_up() {
+    let without = Rig::start(QUICK).await;
+    let with = Rig::start(&[("RECONCILE__SWEEP_INTERVAL", "200ms")]).await;
+    for rig in [&without, &with] {
+        miss_runs(rig, 1).await;
+    }
+    eventually("the sweep", async || {
+        with.runs("phase=applied").await.len() == 1
+    })
+    .await;
+    assert_eq!(without.sim.requests().len(), 0);
+}
+
+#[tokio::test]
+async fn the_sweep_keeps_to_the_organizations_that_are_named() {
+    let settings = [
+        ("RECONCILE__SWEEP_INTERVAL", "200ms"),
+        ("RECONCILE__ORGANIZATIONS", "acme"),
+    ];
+    let rig = Rig::start(&settings).await;
+    rig.sim
+        .start_run("other/web", RunSpec::auto_apply().lose_all());
+    miss_runs(&rig, 1).await;
+    eventually("sweeps", async || {
+        rig.sim.count(&Requests::get("/acme/runs")) >= 3
+    })
+    .await;
+    assert_eq!(rig.sim.count(&Requests::get("/other/")), 0);
+    eventually("the run", async || rig.runs("").await.len() == 1).await;
+}

@@ -1,0 +1,32 @@
+mod hook;
+pub mod postgres;
+mod process;
+mod rig;
+mod stream;
+
+use std::time::Duration;
+
+pub use self::{
+    hook::{Hook, example, sign},
+    process::{Finished, Process},
+    rig::{ADMIN, QUICK, Reply, Rig, SECRET},
+    stream::Stream,
+};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// For conditions in another process, which cannot wake us.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    in_time(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}

@@ -1,0 +1,127 @@
+//! The `runbell` binary as a child process that sees none of this machine's settings.
+
+use std::{path::Path, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, Command},
+    sync::watch,
+};
+
+use super::in_time;
+
+pub struct Process {
+    child: Child,
+    stdout: watch::Receiver<String>,
+    stderr: watch::Receiver<String>,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub fn start(home: &Path, args: &[&str], variables: &[(String, String)]) -> Self {
+        let mut child = Command::new(env!("CARGO_BIN_EXE_runbell"))
+            .args(args)
+            .current_dir(home)
+            .env_clear()
+            .env("HOME", home)
+            .envs(variables.iter().cloned())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        Self {
+            child,
+            stdout: collect(stdout),
+            stderr: collect(stderr),
+        }
+    }
+
+    pub fn stderr(&self) -> String {
+        self.stderr.borrow().clone()
+    }
+
+    /// Returns the first line of standard error that holds `text`.
+    pub async fn until_logged(&self, text: &str) -> String {
+        line_with(self.stderr.clone(), text).await
+    }
+
+    pub async fn until_printed(&self, text: &str) -> String {
+        line_with(self.stdout.clone(), text).await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let id = self.child.id().unwrap().try_into().unwrap();
+        kill_process(Pid::from_raw(id).unwrap(), signal).unwrap();
+    }
+
+    pub async fn finish(&mut self) -> Finished {
+        let code = in_time("the process to end", self.child.wait())
+            .await
+            .unwrap()
+            .code();
+        let whole = async |text: &mut watch::Receiver<String>| {
+            while text.changed().await.is_ok() {}
+            text.borrow().clone()
+        };
+        Finished {
+            code,
+            stdout: whole(&mut self.stdout).await,
+            stderr: whole(&mut self.stderr).await,
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.stderr();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "runbell's last words:\n{}",
+                lines[lines.len().saturating_sub(20)..].join("\n")
+            );
+        }
+    }
+}
+
+impl Finished {
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+}
+
+fn collect(mut pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<String> {
+    let (text, receiver) = watch::channel(String::new());
+    tokio::spawn(async move {
+        let mut pending = Vec::new();
+        while pipe.read_buf(&mut pending).await.is_ok_and(|size| size > 0) {
+            // A read can end inside a character.
+            if let Ok(whole) = str::from_utf8(&pending) {
+                text.send_modify(|text| text.push_str(whole));
+                pending.clear();
+            }
+        }
+    });
+    receiver
+}
+
+async fn line_with(mut output: watch::Receiver<String>, text: &str) -> String {
+    let find = |all: &String| {
+        let mut lines = all.split_inclusive('\n');
+        lines
+            .find(|line| line.contains(text) && line.ends_with('\n'))
+            .map(str::to_owned)
+    };
+    let found = in_time(text, output.wait_for(|all| find(all).is_some())).await;
+    find(&found.unwrap_or_else(|_| panic!("the process ended without {text:?}"))).unwrap()
+}
