@@ -95,8 +95,8 @@ async fn assert_nothing_acknowledged_is_missing(rig: &mut Rig) {
         "the kill came too early to prove anything"
     );
     for webhook in acknowledged {
-        if !timelines.contains_key(&webhook.run) {
-            timelines.insert(webhook.run, rig.run(webhook.run).await["timeline"].clone());
+        if let Entry::Vacant(entry) = timelines.entry(webhook.run) {
+            entry.insert(rig.run(webhook.run).await["timeline"].clone());
         }
         let steps = timelines[&webhook.run].as_array().unwrap();
         assert!(

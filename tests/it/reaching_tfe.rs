@@ -163,7 +163,10 @@ async fn serve_tls(upstream: String) -> (String, String) {
     let server = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     let chain = vec![server.signed_by(&key, &authority).unwrap().der().clone()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    let config = ServerConfig::builder()
+    let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, key)
         .unwrap();
