@@ -56,6 +56,12 @@ impl Error {
         }
     }
 
+    /// Whether the service is there and cannot say anything about the run yet.
+    pub fn is_early(&self) -> bool {
+        let is_one = |kind: &str| kind.ends_with(":not-heard-of") || kind.ends_with(":tfe-failed");
+        matches!(self, Self::Problem(problem) if is_one(&problem.kind))
+    }
+
     /// Whether the same request may work in a moment, as across a restart of the service.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable { .. }) || matches!(self.status(), Some(502..=504))

@@ -12,8 +12,8 @@ use crate::api::{Goal, RunId, Span, WaitQuery, Waited};
 
 /// Short enough for a proxy that cuts a connection after a minute of silence.
 const ONE_REQUEST: Duration = Duration::from_secs(30);
-/// A service without an API token learns of a new run only from its first webhook.
-const FIRST_REQUEST: Duration = Duration::from_secs(10);
+/// For a run of which the service knows nothing yet.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,19 +35,16 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let limit = args.timeout.map_or(Duration::MAX, |span| span.0);
     let began = tokio::time::Instant::now();
 
-    // Only this request gives up when the service is away, since then the address may be wrong.
-    let mut last = ask(&client, &args, 0, FIRST_REQUEST.min(limit)).await?;
+    // Even the shortest limit leaves time to learn that the run has already ended.
+    let first = tokio::time::timeout(limit.max(BETWEEN_LOOKS), first_sight(&client, &args));
+    let Some(mut last) = first.await.ok().transpose()? else {
+        return Ok(timed_out(&args.run));
+    };
     let left = limit.saturating_sub(began.elapsed());
     let finished = tokio::time::timeout(left, follow(&client, &args, &mut last)).await;
 
     let exit = match (finished, args.until) {
-        (Err(_), _) => {
-            progress(format_args!(
-                "Timed out. The run goes on; resume with `runbell wait {}`.",
-                args.run
-            ));
-            Exit::TimedOut
-        }
+        (Err(_), _) => timed_out(&args.run),
         (Ok(Err(error)), _) => return Err(error.into()),
         (Ok(Ok(())), Goal::Phase(_)) if last.reached => Exit::Success,
         (Ok(Ok(())), _) => Exit::for_run(&last.run),
@@ -58,6 +55,29 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         false => output::line(format_args!("{} {}", last.run.id, standing(&last.run))),
     };
     Ok(exit)
+}
+
+pub fn timed_out(id: &impl std::fmt::Display) -> Exit {
+    progress(format_args!(
+        "Timed out. The run goes on; resume with `runbell wait {id}`."
+    ));
+    Exit::TimedOut
+}
+
+/// Only this gives up when the service is away, since then the address may be wrong.
+async fn first_sight(client: &Client, args: &Args) -> client::Result<Waited> {
+    let mut answer = ask(client, args, 0, Duration::ZERO).await;
+    if let Some(error) = answer.as_ref().err().filter(|error| error.is_early()) {
+        progress(format_args!("{error}; waiting"));
+        while answer
+            .as_ref()
+            .is_err_and(|it| it.is_early() || it.is_passing())
+        {
+            let ask = ask(client, args, 0, BETWEEN_LOOKS);
+            (answer, _) = tokio::join!(ask, tokio::time::sleep(BETWEEN_LOOKS));
+        }
+    }
+    answer
 }
 
 async fn follow(client: &Client, args: &Args, last: &mut Waited) -> client::Result<()> {

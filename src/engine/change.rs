@@ -35,6 +35,13 @@ struct Tracked {
     was_read: bool,
 }
 
+impl Tracked {
+    fn has_new_steps(&self) -> bool {
+        let steps = |run: &Option<Run>| run.as_ref().map(|run| run.timeline.steps().len());
+        steps(&self.current) != steps(&self.stored)
+    }
+}
+
 /// For the log and the metrics, once it is committed.
 struct Move {
     run: RunId,
@@ -134,6 +141,10 @@ impl<'a> Change<'a> {
         self.tx.commit().await?;
 
         announce(self.engine, &changed, &self.events, &self.moves);
+        for (id, _) in self.runs.iter().filter(|(_, it)| it.has_new_steps()) {
+            // A late step emits no event, yet may be the phase that somebody waits for.
+            self.engine.signals.subjects.wake(id.as_str());
+        }
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    domain::{access::Scope, event::Cursor},
+    domain::{access::Scope, event::Cursor, names::RunId},
     store, tfe,
 };
 
@@ -20,6 +20,10 @@ pub enum Error {
     /// Also for what lies outside the caller's workspaces, so as not to reveal that it exists.
     #[error("{0}")]
     NotFound(String),
+    #[error(
+        "no webhook about {0} has arrived yet, and runbell has no TFE token to look it up with"
+    )]
+    NotHeardOf(RunId),
     #[error(
         "retention has removed events after cursor {asked}, up to {pruned}: \
          read the runs afresh, then go on without `after`"

@@ -101,7 +101,7 @@ impl Engine {
                     }
                 }
                 None if self.stopping.is_cancelled() => return Err(Error::Stopping),
-                None if is_over => return Err(not_found(id)),
+                None if is_over => return Err(Error::NotHeardOf(id.clone())),
                 None => {}
             }
             tokio::select! {

@@ -96,14 +96,16 @@ impl Tx {
     }
 
     /// Settles a scan that began at `began`. If another was asked for meanwhile, that one is due
-    /// at once and need only go back to then.
+    /// at once, and need only go back to then unless it reaches further than this one did.
     pub async fn finish_scan(&mut self, scan: &Scan, began: Timestamp) -> Result<()> {
         let sql = "UPDATE organizations SET
-                       scan_since = CASE WHEN scan_request > ? THEN ? END,
+                       scan_since = CASE WHEN scan_since < ? THEN scan_since
+                                         WHEN scan_request > ? THEN ? END,
                        scan_at = CASE WHEN scan_request > ? THEN ? END,
                        scan_failures = 0
                    WHERE name = ?";
         let sql = Sql::new(sql)
+            .bind(scan.since)
             .bind(scan.request)
             .bind(began)
             .bind(scan.request)

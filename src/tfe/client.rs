@@ -49,7 +49,7 @@ pub struct Client {
     http: reqwest::Client,
     address: Url,
     token: Option<SecretString>,
-    organization_tokens: BTreeMap<String, SecretString>,
+    organization_tokens: BTreeMap<Organization, SecretString>,
     /// Shared by all tokens: TFE limits a user, and we cannot tell whose each token is.
     calls: Budget,
     run_lists: Budget,
@@ -61,12 +61,11 @@ impl Client {
         let http = (options.http)
             .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none());
-        let tokens = options.organization_tokens.into_iter();
         Ok(Self {
             http: http.build()?,
             address: options.address,
             token: options.token,
-            organization_tokens: tokens.map(|(name, token)| (name.key(), token)).collect(),
+            organization_tokens: options.organization_tokens,
             calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
             made: Family::default(),
@@ -75,11 +74,15 @@ impl Client {
 
     /// `None` if there is no token for the organization.
     pub fn session(&self, organization: &Organization, priority: Priority) -> Option<Session<'_>> {
-        let token = self
-            .organization_tokens
-            .get(&organization.key())
-            .or(self.token.as_ref())?;
+        let mut tokens = self.organization_tokens.iter();
+        let own = tokens.find(|(name, _)| name.key() == organization.key());
+        let token = own.map(|(_, token)| token).or(self.token.as_ref())?;
         Some(Session::new(self, token, priority))
+    }
+
+    /// Those that have a token of their own.
+    pub fn organizations(&self) -> impl Iterator<Item = &Organization> {
+        self.organization_tokens.keys()
     }
 
     /// One for each token, for when the organization is not known.

@@ -27,6 +27,14 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Whether the same call may work later with nothing mended.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self,
+            Self::RateLimited | Self::Unavailable(_) | Self::Unclear(_)
+        )
+    }
+
     pub(super) fn from_answer(status: StatusCode, body: &[u8]) -> Self {
         match status {
             StatusCode::UNAUTHORIZED => Self::Unauthorized,

@@ -144,7 +144,12 @@ impl Session<'_> {
             .data
             .into_iter()
             .filter_map(|run| self.snapshot(run.0?, &page.included));
-        let runs: Vec<_> = runs.collect();
+        let runs: Vec<_> = runs
+            .map(|run| Snapshot {
+                is_listed: true,
+                ..run
+            })
+            .collect();
         if runs.len() < listed {
             tracing::warn!(
                 skipped = listed - runs.len(),
@@ -205,6 +210,7 @@ impl Session<'_> {
             },
             as_of: latest.unwrap_or(run.created_at),
             history,
+            is_listed: false,
             listed_as_final: false,
         })
     }

@@ -46,7 +46,37 @@ async fn one_listed_run_with_an_invented_status_costs_none_of_the_others() {
         rig.metric("unknown_statuses_total").await == 1.0
     })
     .await;
-    assert_eq!(rig.sim.requests().len(), 1);
+    rig.until_reads(odd, 1).await;
+    let about_others =
+        |request: &&runbell::sim::Request| !format!("{request:?}").contains(&odd.to_string());
+    assert_eq!(rig.sim.requests().iter().filter(about_others).count(), 1);
+}
+
+#[tokio::test]
+async fn a_proxy_that_answers_404_for_a_while_does_not_cancel_the_catch_up() {
+    let mut rig = after_a_crash().await;
+    miss_runs(&rig, 1).await;
+    rig.sim
+        .intercept(Requests::get("/acme/runs"), Fault::StatusBefore(404));
+    rig.serve().await;
+    eventually("the run", async || {
+        rig.runs("phase=applied").await.len() == 2
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_organization_with_a_token_of_its_own_is_caught_up_on_before_its_first_webhook() {
+    let mut rig = Rig::start(&[("TFE__ORGANIZATION_TOKENS__ACME", "sim-token")]).await;
+    let elsewhere = rig.sim.start_run("other/web", RunSpec::auto_apply());
+    rig.until_phase(elsewhere, "applied").await;
+    rig.kill().await;
+    miss_runs(&rig, 1).await;
+    rig.serve().await;
+    eventually("the run", async || {
+        rig.runs("phase=applied").await.len() == 2
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -177,3 +177,21 @@ async fn the_demo_shows_both_mishaps_and_ends_with_totals() {
     assert!(interrupted.code == Some(0) && interrupted.stdout.contains("by a poller"));
     assert_eq!(home.path().read_dir().unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn wait_outlasts_an_outage_of_tfe_and_a_run_that_has_yet_to_notify() {
+    let (down, tokenless) = (
+        Rig::start(&[]).await,
+        Rig::start(&[("TFE__TOKEN", "")]).await,
+    );
+    down.sim.set_outage(true);
+    for rig in [down, tokenless] {
+        let mut wait = rig.spawn_command(&["wait", "run-1"]);
+        let mut impatient = rig.spawn_command(&["wait", "run-2", "--timeout", "1s"]);
+        wait.until_logged("; waiting").await;
+        rig.deliver(Hook::new("run-1", "completed", "applied"))
+            .await;
+        assert_eq!(wait.finish().await.code, Some(0));
+        assert_eq!(impatient.finish().await.code, Some(6));
+    }
+}

@@ -313,3 +313,15 @@ async fn the_committed_api_description_is_the_served_one() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_late_webhook_ends_the_wait_for_its_phase() {
+    let rig = Rig::start(&[]).await;
+    let late = Hook::new("run-1", "planning", "planning");
+    rig.deliver(Hook::new("run-1", "needs_attention", "planned"))
+        .await;
+    let mut wait = rig.spawn_command(&["wait", "run-1", "--until", "planning", "--timeout", "20s"]);
+    wait.until_logged("needs_confirmation").await;
+    rig.deliver(late).await;
+    assert_eq!(wait.finish().await.code, Some(0));
+}

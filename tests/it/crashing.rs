@@ -1,6 +1,6 @@
 //! A thousand runs, a bad network and a `kill -9`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use runbell::sim::{Fault, Faults, Fleet, Outcome, Requests, RunSpec, Status};
 

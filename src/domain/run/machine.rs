@@ -32,7 +32,9 @@ pub fn advance(
             version_before,
         } => machine.read(*snapshot, version_before),
         _ if machine.run.is_final() => None,
-        Observation::Missed(miss) => machine.missed(miss),
+        // A run that was heard from while the read was failing is not stale.
+        Observation::Missed { version_before, .. } if version_before != machine.run.version => None,
+        Observation::Missed { miss, .. } => machine.checked_in_vain(Some(miss)),
         Observation::Queue { blocked } => machine.queued(blocked),
         Observation::Overtaken => machine.overtaken(),
         Observation::Watched { until } => machine.watched(until),
@@ -114,7 +116,12 @@ impl Machine<'_> {
             return None;
         }
         self.run.workspace = notification.workspace;
+        let was_overtaken = self.run.schedule.overtaken;
         let event = self.move_to(position, step);
+        if was_overtaken {
+            // A late webhook that does not end the run leaves the suspicion standing.
+            self.overtaken();
+        }
         if event.is_none() {
             // The status recurred, so a read that is in flight may be out of date.
             self.run.version = self.run.version.saturating_add(1);
@@ -158,14 +165,14 @@ impl Machine<'_> {
                 self.run.timeline.backfill(step, statuses);
             }
         }
+        if snapshot.is_listed && phase == Phase::Unknown {
+            // Only a read of its own can settle the run, so a list must not put that off.
+            return event.inspect(|_| self.look_by(self.now));
+        }
         event.or_else(|| {
             self.run.schedule.overtaken = false;
             self.checked_in_vain(None)
         })
-    }
-
-    fn missed(&mut self, miss: Miss) -> Option<EventType> {
-        self.checked_in_vain(Some(miss))
     }
 
     fn queued(&mut self, blocked: bool) -> Option<EventType> {

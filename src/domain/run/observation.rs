@@ -19,7 +19,10 @@ pub enum Observation {
         version_before: Option<u32>,
     },
     /// The deadline passed and the run could not be read.
-    Missed(Miss),
+    Missed {
+        miss: Miss,
+        version_before: u32,
+    },
     /// The deadline passed while the run was, or had just been, behind a live run.
     Queue {
         blocked: bool,
@@ -57,6 +60,8 @@ pub struct Snapshot {
     pub as_of: Timestamp,
     /// When the run entered each status that TFE keeps a time for.
     pub history: Vec<(Status, Timestamp)>,
+    /// It is an entry of a list, which does not say whether an unknown status is final.
+    pub is_listed: bool,
     /// TFE listed the run in its `final` status group.
     pub listed_as_final: bool,
 }

@@ -67,6 +67,7 @@ pub fn snapshot(status: &str, confirmable: bool, second: u64) -> Snapshot {
         },
         as_of: like.at,
         history: Vec::new(),
+        is_listed: false,
         listed_as_final: false,
     }
 }
@@ -117,6 +118,15 @@ impl Bench {
     pub fn read(&mut self, snapshot: Snapshot) {
         let version = self.tracked.as_ref().map(|run| run.version);
         self.observe(Observation::read(snapshot, version));
+    }
+
+    /// A failed read during which nothing else happened.
+    pub fn miss(&mut self, miss: Miss) {
+        let version_before = self.run().version;
+        self.observe(Observation::Missed {
+            miss,
+            version_before,
+        });
     }
 
     pub fn run(&self) -> &Run {

@@ -39,8 +39,12 @@ async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
     // A late beat means that the process was frozen, or the machine asleep.
     let is_gap = |alive_at: &Timestamp| was_deaf || now.elapsed_since(*alive_at) > HEARTBEAT * 3;
     if let Some(alive_at) = tx.marks().await?.alive_at.filter(is_gap) {
-        tx.add_organizations(&Vec::from_iter(&engine.sweep.organizations))
-            .await?;
+        let named = engine
+            .sweep
+            .organizations
+            .iter()
+            .chain(engine.tfe.organizations());
+        tx.add_organizations(&Vec::from_iter(named)).await?;
         tx.request_scans(alive_at.minus(MARGIN), now).await?;
     }
     tx.mark_alive(now).await?;
@@ -70,30 +74,32 @@ async fn sweep_if_due(engine: &Engine, interval: Duration) -> Result<Duration> {
         return Ok(left.min(interval));
     }
 
-    let organizations = organizations_to_sweep(engine).await;
+    let (organizations, is_whole) = organizations_to_sweep(engine).await;
     let mut tx = engine.store.write().await?;
     let now = Timestamp::now();
     tx.add_organizations(&Vec::from_iter(&organizations))
         .await?;
     tx.request_scans(last.minus(MARGIN), now).await?;
-    tx.mark_swept(now).await?;
+    // An organization that was left out is owed this window by the next sweep.
+    tx.mark_swept(if is_whole { now } else { last }).await?;
     tx.commit().await?;
     engine.signals.scans.set(now);
     Ok(interval)
 }
 
-/// Besides those that we have heard from.
-async fn organizations_to_sweep(engine: &Engine) -> Vec<Organization> {
-    let mut organizations = engine.sweep.organizations.clone();
+/// Besides those that we have heard from; and whether TFE could be asked for all of them.
+async fn organizations_to_sweep(engine: &Engine) -> (Vec<Organization>, bool) {
+    let (mut organizations, mut is_whole) = (engine.sweep.organizations.clone(), true);
     if organizations.is_empty() {
         for session in engine.tfe.sessions(Priority::Active) {
             match session.organizations().await {
                 Ok(found) => organizations.extend(found),
                 Err(error) => {
-                    tracing::warn!(%error, "cannot list organizations; sweeping the known ones")
+                    tracing::warn!(%error, "cannot list organizations; sweeping the known ones");
+                    is_whole &= !error.is_passing();
                 }
             }
         }
     }
-    organizations
+    (organizations, is_whole)
 }

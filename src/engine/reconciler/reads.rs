@@ -64,12 +64,13 @@ pub async fn single(engine: Arc<Engine>, run: Run, priority: Priority) -> Checke
         .run_checks
         .count(answer.as_ref().map_or_else(Into::into, |_| "read"));
     let read = |snapshot| Observation::read(snapshot, Some(run.version));
+    let missed = |miss| Observation::Missed {
+        miss,
+        version_before: run.version,
+    };
     // If this fails the run stays due, and the tracker has logged why.
     let _ = engine
-        .record(vec![(
-            run.id.clone(),
-            answer.map_or_else(Observation::Missed, read),
-        )])
+        .record(vec![(run.id.clone(), answer.map_or_else(missed, read))])
         .await;
     Checked {
         served: vec![run.id],

@@ -16,6 +16,9 @@ use crate::{
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
+/// A proxy in front of a TFE that is down can answer 404 too, so one refusal proves nothing.
+/// At the default pace these take about an hour.
+const MOST_REFUSALS: u32 = 18;
 
 pub async fn run(engine: Arc<Engine>) {
     loop {
@@ -42,7 +45,9 @@ async fn do_due_scans(engine: &Engine) -> Result<()> {
         };
         match outcome {
             Ok(()) => {}
-            Err(Error::Tfe(error @ (tfe::Error::NotFound | tfe::Error::Refused { .. }))) => {
+            Err(Error::Tfe(error @ (tfe::Error::NotFound | tfe::Error::Refused { .. })))
+                if scan.failures >= MOST_REFUSALS =>
+            {
                 tracing::warn!(
                     %organization, %error,
                     "cannot look for missed runs: listing them needs TFE v202409-1 or later, \
@@ -96,7 +101,11 @@ async fn list_since(engine: &Engine, session: Session<'_>, scan: &Scan) -> Resul
         let mut observations = Vec::new();
         for mut run in page.runs {
             if is_recent(&run) || is_swept(&run) {
-                session.name_workspace(&mut run).await?;
+                match session.name_workspace(&mut run).await {
+                    // The workspace has been deleted since, and its runs with it.
+                    Err(tfe::Error::NotFound) => continue,
+                    named => named?,
+                }
             } else {
                 run = run.only_if_tracked();
             }

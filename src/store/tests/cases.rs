@@ -311,7 +311,12 @@ pub async fn a_scan_asked_for_during_another_is_not_lost(location: &Location) {
     let second = tx.next_scan().await.unwrap().unwrap();
     assert_eq!(second.since, time(30));
 
+    tx.request_scans(time(5), time(41)).await.unwrap();
     tx.finish_scan(&second, time(40)).await.unwrap();
+    let wider = tx.next_scan().await.unwrap().unwrap();
+    assert_eq!(wider.since, time(5));
+
+    tx.finish_scan(&wider, time(50)).await.unwrap();
     assert_eq!(tx.next_scan().await.unwrap(), None);
 }
 

@@ -85,7 +85,7 @@ fn a_failed_read_marks_the_run_stale_and_is_tried_again_soon() {
     let mut bench = Bench::after([webhook("planning", "planning", 0)]);
     bench.skip_to_deadline();
     for expected in [5..=5, 10..=11, 20..=22] {
-        bench.observe(Observation::Missed(Miss::Failed));
+        bench.miss(Miss::Failed);
         assert!(bench.run().is_stale());
         assert!(expected.contains(&bench.skip_to_deadline()));
     }
@@ -132,7 +132,10 @@ fn only_a_live_run_ahead_in_the_same_workspace_excuses_silence() {
     assert!(!excuse(run("run-a", "acme/db", "applying", 0)));
 
     let ahead = Some(run("run-a", "acme/web", "applying", 0));
-    let missed = Observation::Missed(Miss::NotFound);
+    let missed = Observation::Missed {
+        miss: Miss::NotFound,
+        version_before: 1,
+    };
     assert!(!excuse(
         advance(ahead, missed, &rules(), time(200)).unwrap().0
     ));
@@ -170,4 +173,39 @@ fn a_webhook_that_ties_with_an_unknown_status_is_settled_by_a_read() {
     bench.observe(webhook("needs_attention", "cost_estimated", 5));
     assert!(bench.skip_to_deadline() >= 300);
     assert_eq!(bench.event_names(), ["unknown", "needs_confirmation"]);
+}
+
+#[test]
+fn a_late_webhook_does_not_excuse_an_overtaken_run() {
+    let mut bench = Bench::after([
+        webhook("planning", "planning", 0),
+        Observation::Overtaken,
+        webhook("needs_attention", "planned", 1),
+    ]);
+    assert_eq!(bench.skip_to_deadline(), 2);
+}
+
+#[test]
+fn a_run_that_was_heard_from_during_a_failed_read_is_not_stale() {
+    let bench = Bench::after([
+        webhook("planning", "planning", 0),
+        webhook("needs_attention", "planned", 1),
+        Observation::Missed {
+            miss: Miss::Failed,
+            version_before: 1,
+        },
+    ]);
+    assert!(!bench.run().is_stale());
+}
+
+#[test]
+fn lists_never_put_off_the_read_of_an_unknown_status() {
+    let mut bench = Bench::after([webhook("planning", "planning", 0)]);
+    for _ in 0..2 {
+        bench.read(Snapshot {
+            is_listed: true,
+            ..snapshot("pondering", false, 5)
+        });
+        assert_eq!(bench.skip_to_deadline(), 0);
+    }
 }

@@ -111,7 +111,7 @@ fn final_is_final() {
         webhook("planning", "planning", 20),
     ]);
     bench.read(snapshot("applying", false, 30));
-    bench.observe(Observation::Missed(Miss::Failed));
+    bench.miss(Miss::Failed);
     assert_eq!(bench.run().phase, Phase::Applied);
     assert_eq!(bench.run().check_at(), None);
     assert_eq!(bench.event_names(), ["applied"]);
