@@ -25,13 +25,13 @@ pub struct Event {
     #[serde(rename = "type")]
     #[schema(examples("runbell.run.applied"))]
     pub kind: String,
-    /// A run's id, or a workspace.
+    /// A run's or an operation's id, or a workspace.
     pub subject: String,
     /// When runbell recorded it.
     pub time: Timestamp,
     pub sequence: Cursor,
     pub datacontenttype: String,
-    /// The subject's JSON at that moment: a `Run` or a `WorkspaceNotice`.
+    /// The subject's JSON at that moment: a `Run`, an `Operation` or a `WorkspaceNotice`.
     #[schema(value_type = Object)]
     pub data: Box<RawValue>,
 }

@@ -1,17 +1,33 @@
 //! Our public JSON. Other programs are written against it: add fields, never change one.
 
+mod action;
+mod details;
 mod event;
+mod operation;
+mod operation_request;
 mod problem;
 mod query;
 mod run;
 mod webhook;
 
-pub use self::{event::*, problem::*, query::*, run::*, webhook::*};
+pub use self::{
+    action::*, details::*, event::*, operation::*, operation_request::*, problem::*, query::*,
+    run::*, webhook::*,
+};
 pub use crate::domain::{
+    action::{Action, Decision},
+    details::{Check, Commit, LogKind, Waiting},
     event::Cursor,
+    figures::{Cost, Guards, Money, Plan},
     glob::{TypePattern, WorkspacePattern},
-    names::{Organization, RunId, Workspace, WorkspaceId},
+    names::{
+        CommitSha, ConfigurationId, OperationId, Organization, RunId, Workspace, WorkspaceId,
+        WorkspaceRef,
+    },
+    operation::{Admission, Confirm, Kind, Outputs, Reason, Require, State},
     page::PageStart,
     run::{Goal, Source},
     status::{Phase, Status},
+    text,
+    time::Span,
 };

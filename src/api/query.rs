@@ -1,10 +1,8 @@
 //! Values that travel in query strings.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-use crate::domain::names::travels_as_text;
 
 /// Values separated by commas.
 #[derive(Debug, Clone)]
@@ -40,26 +38,3 @@ impl<'de, T: de::DeserializeOwned> Deserialize<'de> for Several<T> {
             .map(Self)
     }
 }
-
-/// A duration such as `90s` or `250ms`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Span(pub Duration);
-
-impl FromStr for Span {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let duration = crate::domain::time::parse_duration(text);
-        duration
-            .map(Self)
-            .ok_or("write a duration with its unit, such as 250ms, 90s or 2h")
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
-}
-
-travels_as_text!(Span, "A duration such as `90s` or `250ms`.");

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Goal, Organization, PageStart, Phase, RunId, Several, Source, Span, Status, Workspace,
-    WorkspaceId, WorkspacePattern,
+    Decision, Goal, OperationId, Organization, PageStart, Phase, RunId, Several, Source, Span,
+    Status, Workspace, WorkspaceId, WorkspacePattern,
 };
 use crate::domain::{run, trigger::Trigger};
 
@@ -26,6 +26,8 @@ pub struct Run {
     /// The run has ended, and will not change again.
     #[serde(rename = "final")]
     pub is_final: bool,
+    /// The run waits for a person, and nobody is known to have decided.
+    pub needs_person: bool,
     /// The run is silent past its deadline and could not be read, so this may be out of date.
     pub stale: bool,
     /// The run has made no progress for too long.
@@ -41,6 +43,13 @@ pub struct Run {
     pub created_at: Timestamp,
     /// When the run entered its status, by TFE's clock.
     pub updated_at: Timestamp,
+    /// The operation that created it.
+    pub operation: Option<OperationId>,
+    /// Who confirmed, discarded, canceled or overrode it; oldest first.
+    pub decisions: Vec<Decision>,
+    /// Only in a `runbell.run.action` event: the decision that it announces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<Decision>,
     /// Rises whenever the run moves.
     pub version: u32,
     /// Only when the run is read alone.
@@ -80,6 +89,7 @@ impl Run {
                 .last()
                 .map_or(Source::Read, |step| step.source),
             is_final: run.is_final(),
+            needs_person: run.needs_person(),
             stale: run.is_stale(),
             stuck: run.is_stuck(),
             plan_only: facts.kind.map(|kind| kind.plan_only),
@@ -89,6 +99,9 @@ impl Run {
             created_by: facts.created_by,
             created_at: facts.created_at,
             updated_at: run.updated_at,
+            operation: run.marker().map(|marker| marker.operation),
+            decisions: run.decisions(),
+            action: None,
             version: run.version,
             timeline: None,
         }
@@ -157,4 +170,18 @@ pub struct Waited {
     /// False if the time ran out, or if the run ended without reaching the phase asked for.
     pub reached: bool,
     pub run: Run,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CommitQuery {
+    /// By default, every organization that runbell's TFE tokens see.
+    pub organization: Option<Organization>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct CommitRuns {
+    /// Oldest first.
+    pub runs: Vec<Run>,
 }

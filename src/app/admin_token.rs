@@ -11,7 +11,7 @@ use secrecy::SecretString;
 
 use crate::{
     config::{Environment, Token},
-    domain::access::{Caller, Scope},
+    domain::access::{Caller, Scope, Via},
 };
 
 /// The token of a service on this machine, if there is one.
@@ -41,6 +41,7 @@ pub fn load_or_create(path: &Path) -> anyhow::Result<Token> {
 pub fn admin() -> Caller {
     Caller {
         name: "admin".to_owned(),
+        via: Via::Api,
         scopes: vec![Scope::Admin],
         workspaces: None,
     }

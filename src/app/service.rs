@@ -49,10 +49,12 @@ impl Service {
             let file = settings.admin_token_file.display();
             tracing::info!(%file, "no tokens are configured, so the admin token is in use");
         }
+        let webhook_secrets = settings.tfe.webhook_secrets.len();
         let (engine, tasks) = Engine::start(Parts {
             store: store.clone(),
             keys: Keys::new(&settings.tfe.webhook_secrets, settings.tokens)?,
-            tfe: tfe_client(settings.tfe)?,
+            tfe: tfe_client(settings.tfe, settings.read_only)?,
+            settle_time: settings.settle_time,
             rules: settings.rules,
             sweep: settings.sweep,
             queue_size: settings.queue_size,
@@ -63,7 +65,7 @@ impl Service {
             .public_url
             .map_or_else(|| format!("http://{address}"), String::from);
         let webhook_url = format!("{}/hooks/tfe", public.trim_end_matches('/'));
-        tracing::info!(%address, %webhook_url, "listening");
+        tracing::info!(%address, %webhook_url, webhook_secrets, "listening");
         Ok(Self {
             address,
             engine,
@@ -81,7 +83,10 @@ impl Service {
         };
         tracing::info!("stopping");
         self.engine.stopping.cancel();
-        let _ = tokio::time::timeout(GRACE, self.server).await;
+        let _ = tokio::time::timeout(GRACE, async {
+            tokio::join!(self.server, self.engine.drained())
+        })
+        .await;
         self.tasks.shutdown().await;
         let _ = tokio::time::timeout(GRACE, self.store.close()).await;
         if crashed {
@@ -115,7 +120,7 @@ async fn open(database: Database) -> anyhow::Result<Store> {
     store.map_err(|error| anyhow::anyhow!("database: cannot open {name}: {error}"))
 }
 
-fn tfe_client(settings: config::Tfe) -> anyhow::Result<tfe::Client> {
+fn tfe_client(settings: config::Tfe, read_only: bool) -> anyhow::Result<tfe::Client> {
     let address = &settings.address;
     match (&settings.token, settings.organization_tokens.len()) {
         (None, 0) => tracing::warn!(
@@ -123,7 +128,7 @@ fn tfe_client(settings: config::Tfe) -> anyhow::Result<tfe::Client> {
         ),
         (token, organization_tokens) => {
             let token_from = token.as_ref().map(|token| token.origin.as_str());
-            tracing::info!(%address, token_from, organization_tokens, "following TFE");
+            tracing::info!(%address, token_from, organization_tokens, read_only, "following TFE");
         }
     }
     let client = http_client(&settings).and_then(|http| {
@@ -134,6 +139,7 @@ fn tfe_client(settings: config::Tfe) -> anyhow::Result<tfe::Client> {
             organization_tokens: settings.organization_tokens,
             calls_per_second: settings.calls_per_second,
             run_lists_per_minute: settings.run_lists_per_minute,
+            read_only,
         })
     });
     client.context(

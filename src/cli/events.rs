@@ -38,6 +38,15 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = Client::new(&args.options)?;
+    for pattern in args
+        .types
+        .iter()
+        .filter(|pattern| !pattern.matches_a_type())
+    {
+        output::progress(format_args!(
+            "warning: no event type that this runbell knows matches `{pattern}`"
+        ));
+    }
     let print = |event: &Event| {
         if args.options.json {
             output::json(event)
@@ -103,6 +112,7 @@ fn describe(event: &Event) -> io::Result<()> {
     struct Gist {
         id: Option<String>,
         workspace: Option<String>,
+        #[serde(alias = "state")]
         status: Option<String>,
         message: Option<String>,
     }

@@ -1,10 +1,15 @@
 //! The commands. Results go to standard output, and progress to standard error.
 
+mod act;
 mod client;
+mod drive;
 mod events;
 mod exit;
+mod lists;
+mod logs;
 mod output;
-mod runs;
+mod show;
+mod target;
 mod unreadable;
 mod wait;
 
@@ -13,7 +18,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{exit::Exit, output::progress};
-use crate::app;
+use crate::{api::Action, app};
 
 /// Follows HCP Terraform and Terraform Enterprise runs by webhook instead of polling.
 #[derive(Parser)]
@@ -40,14 +45,35 @@ enum Command {
     /// Run a simulated TFE, to try runbell or a consumer against
     Sim(app::SimArgs),
     /// List runs, newest first
-    Runs(runs::ListArgs),
-    /// Show a run and its timeline
-    Show(runs::ShowArgs),
+    Runs(lists::RunsArgs),
+    /// List operations, newest first
+    Operations(lists::OperationsArgs),
+    /// Explain a run or an operation
+    Show(show::Args),
+    /// Print a run's plan, policy and apply logs
+    Logs(logs::Args),
     /// Print the event log, or follow it
     Events(events::Args),
-    /// Wait for a run, and exit with its outcome
+    /// Wait for a run, an operation or a commit's runs, and exit with the outcome
     #[command(after_help = exit::HELP)]
     Wait(wait::Args),
+    /// Plan and apply a workspace
+    #[command(after_help = exit::HELP)]
+    Apply(Box<drive::ApplyArgs>),
+    /// Plan a workspace, and apply nothing
+    #[command(after_help = exit::HELP)]
+    Plan(Box<drive::PlanArgs>),
+    /// Destroy a workspace's resources
+    #[command(after_help = exit::HELP)]
+    Destroy(Box<drive::DestroyArgs>),
+    /// Confirm a run's plan
+    Confirm(act::Args),
+    /// Discard a run that has not begun applying
+    Discard(act::Args),
+    /// Interrupt a run, or cancel an operation
+    Cancel(act::CancelArgs),
+    /// Override the failed checks that hold a run
+    Override(act::OverrideArgs),
     /// List the signed webhooks that could not be read
     Unreadable(unreadable::Args),
     /// Print a shell's completion script
@@ -82,8 +108,17 @@ impl Command {
             Self::Serve { config } => app::serve(config.as_deref()).await?,
             Self::Demo { runs } => app::demo(runs).await?,
             Self::Sim(args) => app::simulate(args).await?,
-            Self::Runs(args) => runs::list(args).await?,
-            Self::Show(args) => runs::show(args).await?,
+            Self::Runs(args) => lists::runs(args).await?,
+            Self::Operations(args) => lists::operations(args).await?,
+            Self::Show(args) => show::run(args).await?,
+            Self::Logs(args) => logs::run(args).await?,
+            Self::Apply(args) => return drive::apply(*args).await,
+            Self::Plan(args) => return drive::plan(*args).await,
+            Self::Destroy(args) => return drive::destroy(*args).await,
+            Self::Confirm(args) => act::run(args, Action::Confirm).await?,
+            Self::Discard(args) => act::run(args, Action::Discard).await?,
+            Self::Cancel(args) => act::cancel(args).await?,
+            Self::Override(args) => act::override_checks(args).await?,
             Self::Events(args) => events::run(args).await?,
             Self::Wait(args) => return wait::run(args).await,
             Self::Unreadable(args) => unreadable::run(args).await?,

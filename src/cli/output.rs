@@ -18,12 +18,32 @@ pub fn progress(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));
 }
 
+/// Text of many lines, such as a log.
+pub fn lines(text: &str) -> io::Result<()> {
+    text.lines().try_for_each(line)
+}
+
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
 }
 
-/// Rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    aligned(rows).iter().try_for_each(line)
+}
+
+/// Labels and their values, which may have several lines.
+pub fn labelled(fields: impl IntoIterator<Item = (&'static str, String)>) -> Vec<String> {
+    aligned(fields.into_iter().flat_map(|(label, value)| {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        Vec::from_iter(
+            labels
+                .zip(value.lines())
+                .map(|(label, line)| [label.to_owned(), line.to_owned()]),
+        )
+    }))
+}
+
+fn aligned<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.into_iter().collect();
     let mut widths = [0; N];
     for (width, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
@@ -31,23 +51,19 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io:
             *width = cell.chars().count().clamp(*width, 200);
         }
     }
-    rows.iter().try_for_each(|row| {
+    let row = |row: &[String; N]| {
         let cells = row
             .iter()
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}"));
-        line(cells.collect::<Vec<_>>().join("  "))
-    })
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(row).collect()
 }
 
 /// The first line of a text, cut to fit a column.
 pub fn headline(text: &str) -> String {
-    const LONGEST: usize = 60;
-    let first = text.lines().next().unwrap_or_default();
-    match first.char_indices().nth(LONGEST) {
-        Some(_) => first.chars().take(LONGEST - 1).chain(['…']).collect(),
-        None => first.to_owned(),
-    }
+    crate::api::text::headline(text, 60)
 }
 
 pub fn time(time: Timestamp) -> String {

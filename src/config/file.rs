@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use serde::Deserialize;
 
-use super::values::{Interval, List, Scalar, Secret};
+use super::values::{Interval, IntervalOrOff, List, Scalar, Secret};
 use crate::domain::{
     access::Scope,
     glob::WorkspacePattern,
@@ -20,10 +20,12 @@ pub struct File {
     pub database: Option<Secret>,
     pub retention: Option<Interval>,
     pub admin_token_file: Option<PathBuf>,
+    pub read_only: Option<Scalar<bool>>,
     pub log: Log,
     pub http: Http,
     pub tfe: Tfe,
     pub reconcile: Reconcile,
+    pub operations: Operations,
     pub statuses: BTreeMap<Status, Phase>,
     pub tokens: Vec<Token>,
 }
@@ -125,7 +127,7 @@ pub struct Reconcile {
     pub waiting_stale_after: Interval,
     pub watch_interval: Interval,
     pub stuck_after: Option<Interval>,
-    pub sweep_interval: Option<Interval>,
+    pub sweep_interval: IntervalOrOff,
     pub organizations: List<Organization>,
 }
 
@@ -137,8 +139,22 @@ impl Default for Reconcile {
             waiting_stale_after: Interval::seconds(5 * 60),
             watch_interval: Interval::seconds(3),
             stuck_after: None,
-            sweep_interval: None,
+            sweep_interval: IntervalOrOff(None),
             organizations: List::default(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Operations {
+    pub settle_time: Interval,
+}
+
+impl Default for Operations {
+    fn default() -> Self {
+        Self {
+            settle_time: Interval::seconds(30),
         }
     }
 }

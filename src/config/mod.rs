@@ -56,7 +56,10 @@ pub struct Settings {
     /// Webhooks that may wait for a commit.
     pub queue_size: usize,
     pub tfe: Tfe,
+    pub read_only: bool,
     pub rules: Rules,
+    /// How long to look for a run whose creation had no clear answer.
+    pub settle_time: Duration,
     pub sweep: Sweep,
     /// Empty means that the admin token in `admin_token_file` is the only one.
     pub tokens: Vec<Token>,

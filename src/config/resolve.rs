@@ -19,7 +19,7 @@ use super::{
     values::{Interval, Secret},
 };
 use crate::domain::{
-    access::Caller,
+    access::{Caller, Via},
     names::is_word,
     run::{Pace, Rules},
     status::{Phase, Status, Statuses},
@@ -31,6 +31,15 @@ const DEFAULT_MAX_INTERVAL: Duration = Duration::from_mins(5);
 
 pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error> {
     let default_listen = SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT));
+    let has_tilde = file
+        .admin_token_file
+        .as_ref()
+        .is_some_and(|path| path.starts_with("~"));
+    require(
+        !has_tilde,
+        "admin_token_file",
+        "`~` is not expanded here; write the whole path",
+    )?;
     require(
         file.http.queue_size.0 > 0,
         "http.queue_size",
@@ -40,7 +49,12 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         listen: file.listen.map_or(default_listen, |listen| listen.0),
         public_url: file
             .public_url
-            .map(|url| web_address("public_url", &url))
+            .map(|url| {
+                web_address(
+                    "public_url",
+                    url.trim_end_matches('/').trim_end_matches("/hooks/tfe"),
+                )
+            })
             .transpose()?,
         database: database(file.database, environment)?,
         log_format: file.log.format,
@@ -48,13 +62,15 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         read_timeout: file.http.read_timeout.0,
         queue_size: file.http.queue_size.0.into(),
         tfe: tfe(file.tfe, environment)?,
+        read_only: file.read_only.is_some_and(|it| it.0),
+        settle_time: file.operations.settle_time.0,
         rules: Rules {
             statuses: statuses(file.statuses)?,
             pace: pace(&file.reconcile)?,
             retention: or(file.retention, DEFAULT_RETENTION),
         },
         sweep: Sweep {
-            interval: file.reconcile.sweep_interval.map(|interval| interval.0),
+            interval: file.reconcile.sweep_interval.0,
             organizations: file.reconcile.organizations.0,
         },
         tokens: tokens(file.tokens, environment)?,
@@ -176,7 +192,14 @@ fn tfe_address(written: Option<String>, environment: &Environment) -> Result<Url
         (None, None, Some(host)) => ("TFE_HOSTNAME", format!("https://{host}")),
         (None, None, None) => ("tfe.address", DEFAULT_ADDRESS.to_owned()),
     };
-    web_address(key, text.trim_end_matches('/').trim_end_matches("/api/v2"))
+    let url = web_address(key, text.trim_end_matches('/').trim_end_matches("/api/v2"))?;
+    let is_a_page = url.path() == "/app" || url.path().starts_with("/app/");
+    require(
+        !is_a_page,
+        key,
+        "that is a page of TFE; keep only the scheme and the host",
+    )?;
+    Ok(url)
 }
 
 fn api_token(token: Secret, key: &str, environment: &Environment) -> Result<ApiToken, Error> {
@@ -302,6 +325,7 @@ fn tokens(written: Vec<file::Token>, environment: &Environment) -> Result<Vec<To
 
         let caller = Caller {
             name: token.name,
+            via: Via::Api,
             scopes: token.scopes.0,
             workspaces,
         };

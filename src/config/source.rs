@@ -70,7 +70,12 @@ pub fn read(path: Option<&Path>, environment: &Environment) -> Result<File, Erro
             .trim_start_matches(PREFIX)
             .to_lowercase()
             .replace("__", ".");
-        set(&mut table, &key, parse_value(value));
+        let mend = "write the list or table in TOML, with its quotes: '[\"new\", \"old\"]'";
+        set(
+            &mut table,
+            &key,
+            parse_value(value).ok_or_else(|| Error::new(name, mend))?,
+        );
         from_variables.push((key, name));
     }
 
@@ -123,9 +128,14 @@ fn is_setting(variable: &str) -> bool {
 }
 
 /// Only lists and tables are parsed: a secret such as `007` or `true` must stay as written.
-fn parse_value(text: &str) -> Value {
-    let structured = text.starts_with(['[', '{']).then(|| text.parse().ok());
-    structured.flatten().unwrap_or_else(|| text.into())
+fn parse_value(text: &str) -> Option<Value> {
+    let is_structured = (text.starts_with('[') && text.ends_with(']'))
+        || (text.starts_with('{') && text.ends_with('}'));
+    if is_structured {
+        text.parse().ok()
+    } else {
+        Some(text.into())
+    }
 }
 
 fn set(table: &mut Table, key: &str, value: Value) {
@@ -157,6 +167,9 @@ fn explain(message: &str) -> String {
                 .max_by_key(likeness)
                 .filter(|name| likeness(name) >= 80)
             {
+                Some(name) if written.starts_with(&format!("{name}_")) => {
+                    format!("{problem}; after `{name}` write a dot, or in a variable `__`")
+                }
                 Some(name) => format!("{problem}; did you mean `{name}`?"),
                 None => format!("{problem}; use one of {}", known.join(", ")),
             }

@@ -34,6 +34,18 @@ impl<'de> Deserialize<'de> for Interval {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct IntervalOrOff(pub Option<Duration>);
+
+impl<'de> Deserialize<'de> for IntervalOrOff {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match String::deserialize(from).unwrap_or_default() {
+            text if text == "off" => Ok(Self(None)),
+            text => Interval::deserialize(text.into_deserializer()).map(|it| Self(Some(it.0))),
+        }
+    }
+}
+
 /// A number or a boolean.
 #[derive(Clone, Copy)]
 pub struct Scalar<T>(pub T);

@@ -1,8 +1,11 @@
 //! Who is asking, and what they may do where.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{glob::WorkspacePattern, names::Workspace};
+use super::{
+    glob::WorkspacePattern,
+    names::{Organization, Workspace},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -18,9 +21,21 @@ pub enum Scope {
     Admin,
 }
 
+/// The way by which a person reached a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Api,
+    /// An operation, acting for whoever started it.
+    Operation,
+    /// TFE's own UI or API.
+    Tfe,
+}
+
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub name: String,
+    pub via: Via,
     pub scopes: Vec<Scope>,
     /// `None` means every workspace.
     pub workspaces: Option<Vec<WorkspacePattern>>,
@@ -29,6 +44,14 @@ pub struct Caller {
 impl Caller {
     pub fn has(&self, scope: Scope) -> bool {
         self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
+    }
+
+    /// False only if none of its workspaces can be in the organization.
+    pub fn may_see_in(&self, organization: &Organization) -> bool {
+        let reaches = |patterns: &Vec<WorkspacePattern>| {
+            patterns.iter().any(|it| it.may_match_in(organization))
+        };
+        self.workspaces.as_ref().is_none_or(reaches)
     }
 
     pub fn sees(&self, workspace: &Workspace) -> bool {

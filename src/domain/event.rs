@@ -2,9 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
+use strum::VariantArray;
+
 use super::{
     names::{InvalidName, travels_as_text},
     notice::NoticeKind,
+    operation::State,
     status::Phase,
 };
 
@@ -13,7 +16,18 @@ pub enum EventType {
     RunEntered(Phase),
     RunUpdated,
     RunStuck,
+    RunAction,
+    Operation(State),
     Workspace(NoticeKind),
+}
+
+impl EventType {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let runs = Phase::VARIANTS.iter().copied().map(Self::RunEntered);
+        runs.chain([Self::RunUpdated, Self::RunStuck, Self::RunAction])
+            .chain(State::VARIANTS.iter().copied().map(Self::Operation))
+            .chain(NoticeKind::VARIANTS.iter().copied().map(Self::Workspace))
+    }
 }
 
 impl fmt::Display for EventType {
@@ -22,6 +36,8 @@ impl fmt::Display for EventType {
             Self::RunEntered(phase) => write!(f, "runbell.run.{phase}"),
             Self::RunUpdated => f.write_str("runbell.run.updated"),
             Self::RunStuck => f.write_str("runbell.run.stuck"),
+            Self::RunAction => f.write_str("runbell.run.action"),
+            Self::Operation(state) => write!(f, "runbell.operation.{state}"),
             Self::Workspace(kind) => write!(f, "runbell.workspace.{kind}"),
         }
     }

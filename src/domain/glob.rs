@@ -1,6 +1,9 @@
 //! Patterns over workspaces and event types: `*` stands for any text, and case is ignored.
 
-use super::names::{Organization, Workspace, checked_string, is_word};
+use super::{
+    event::EventType,
+    names::{Organization, Workspace, checked_string, is_word},
+};
 
 checked_string!(
     /// A pattern over event types, such as `runbell.run.*`.
@@ -13,7 +16,25 @@ checked_string!(
     |text: &str| is_word(text) && text.contains(['/', '*'])
 );
 
+impl TypePattern {
+    pub fn matches(&self, kind: &str) -> bool {
+        matches(&self.0.to_lowercase(), kind)
+    }
+
+    /// False for a misspelling, and for a type of a later release.
+    pub fn matches_a_type(&self) -> bool {
+        EventType::all().any(|kind| self.matches(&kind.to_string()))
+    }
+}
+
 impl WorkspacePattern {
+    pub fn may_match_in(&self, organization: &Organization) -> bool {
+        let pattern = self.0.to_lowercase();
+        let start = pattern.split('*').next().unwrap_or_default();
+        let prefix = organization.key() + "/";
+        start.starts_with(&prefix) || prefix.starts_with(start)
+    }
+
     pub fn matches(&self, workspace: &Workspace) -> bool {
         matches(&self.0.to_lowercase(), &workspace.key())
     }

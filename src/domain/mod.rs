@@ -1,12 +1,17 @@
 //! The rules, with no I/O: callers pass the time in and store what comes out.
 
 pub mod access;
+pub mod action;
+pub mod details;
 pub mod event;
+pub mod figures;
 pub mod glob;
 pub mod names;
 pub mod notice;
+pub mod operation;
 pub mod page;
 pub mod run;
 pub mod status;
+pub mod text;
 pub mod time;
 pub mod trigger;

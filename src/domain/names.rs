@@ -107,6 +107,24 @@ checked_string!(
     WorkspaceId, "a workspace id such as ws-mD5bmJ8ry3uTzuHi", is_id
 );
 checked_string!(
+    /// TFE's id of a configuration version.
+    ConfigurationId, "a configuration version's id such as cv-ntv3HbhJqvFzamy7", is_id
+);
+checked_string!(
+    /// runbell's id of an operation.
+    OperationId, "an operation id such as op-7hJk2LmN9pQrS4tV",
+    |text: &str| is_id(text) && text.starts_with("op-")
+);
+checked_string!(
+    /// runbell's id of a request to act on a run.
+    RequestId, "a request id", is_id
+);
+checked_string!(
+    /// A commit's hash, or the start of it.
+    CommitSha, "a commit's hash: at least 7 hexadecimal digits",
+    |text: &str| (7..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit())
+);
+checked_string!(
     /// An organization's name.
     Organization, "an organization name", is_name
 );
@@ -184,6 +202,50 @@ impl fmt::Display for Workspace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.organization, self.name)
     }
+}
+
+/// A workspace by name or by id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WorkspaceRef {
+    Name(Workspace),
+    Id(WorkspaceId),
+}
+
+travels_as_text!(
+    WorkspaceRef,
+    "A workspace, as `organization/name` or by its id."
+);
+
+impl FromStr for WorkspaceRef {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let parsed = if text.starts_with("ws-") && !text.contains('/') {
+            text.parse().map(Self::Id)
+        } else {
+            text.parse().map(Self::Name)
+        };
+        parsed
+            .map_err(|_| InvalidName::new(text, "a workspace: organization/name, or its id (ws-…)"))
+    }
+}
+
+impl fmt::Display for WorkspaceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Id(id) => id.fmt(f),
+        }
+    }
+}
+
+/// A workspace with everything that identifies it.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Place {
+    pub workspace: Workspace,
+    pub id: WorkspaceId,
+    pub project_id: Option<String>,
+    pub project_name: Option<String>,
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub struct Notice {
     pub change_request: Option<ChangeRequest>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum NoticeKind {
     Drifted,

@@ -1,8 +1,10 @@
 //! Times and durations that cannot overflow, whatever a payload or a setting claims.
 
-use std::time::Duration;
+use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::Timestamp;
+
+use super::names::travels_as_text;
 
 pub trait TimeExt {
     fn plus(self, duration: Duration) -> Timestamp;
@@ -39,3 +41,26 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
         .filter(|_| !text.contains('M'))?;
     (duration <= LONGEST).then_some(duration)
 }
+
+/// A duration such as `90s` or `250ms`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = parse_duration(text);
+        duration
+            .map(Self)
+            .ok_or("write a duration with its unit, such as 250ms, 90s or 2h")
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+travels_as_text!(Span, "A duration such as `90s` or `250ms`.");

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::to_raw_value;
 
-use super::{Engine, Result};
+use super::{Engine, Error, Result};
 use crate::{
     api,
     domain::{
@@ -15,7 +15,7 @@ use crate::{
         run::{Observation, Run, Source, advance},
         status::{Phase, Status},
     },
-    store::{NewEvent, Tx},
+    store::{Job, JobKind, Lease, NewEvent, Tx},
 };
 
 pub struct Change<'a> {
@@ -25,6 +25,9 @@ pub struct Change<'a> {
     runs: BTreeMap<RunId, Tracked>,
     events: Vec<NewEvent>,
     moves: Vec<Move>,
+    jobs: BTreeSet<Job>,
+    /// Subjects that have changed without an event.
+    changed: Vec<String>,
 }
 
 #[derive(Default)]
@@ -36,6 +39,28 @@ struct Tracked {
 }
 
 impl Tracked {
+    fn newly_applying(&self) -> Option<&Run> {
+        let had = self.stored.as_ref().is_some_and(Run::may_have_applied);
+        self.current
+            .as_ref()
+            .filter(|run| run.may_have_applied() && !had)
+    }
+
+    fn operation_to_wake(&self) -> Option<Job> {
+        let seen = |run: &Run| {
+            (
+                run.version,
+                run.needs_person(),
+                run.is_final() && run.has_action_in_doubt(),
+                run.marker(),
+            )
+        };
+        let run = self.current.as_ref()?;
+        let operation = run.marker()?.operation;
+        (self.stored.as_ref().map(seen) != Some(seen(run)))
+            .then(|| JobKind::Operation.of(operation))
+    }
+
     fn has_new_steps(&self) -> bool {
         let steps = |run: &Option<Run>| run.as_ref().map(|run| run.timeline.steps().len());
         steps(&self.current) != steps(&self.stored)
@@ -60,7 +85,33 @@ impl<'a> Change<'a> {
             runs: BTreeMap::new(),
             events: Vec::new(),
             moves: Vec::new(),
+            jobs: BTreeSet::new(),
+            changed: Vec::new(),
         })
+    }
+
+    /// For a job: it fails if another process has taken the job over.
+    pub async fn begin_holding(engine: &'a Engine, lease: &Lease) -> Result<Self> {
+        let mut change = Self::begin(engine).await?;
+        match change.tx.holds(lease).await? {
+            true => Ok(change),
+            false => Err(Error::LeaseLost),
+        }
+    }
+
+    /// The run as this transaction has left it so far.
+    pub async fn run(&mut self, id: &RunId) -> Result<Option<&Run>> {
+        self.load([id]).await?;
+        Ok(self.runs.get(id).and_then(|it| it.current.as_ref()))
+    }
+
+    /// Has the job done as soon as this is committed.
+    pub fn schedule(&mut self, job: Job) {
+        self.jobs.insert(job);
+    }
+
+    pub fn wake(&mut self, subject: impl ToString) {
+        self.changed.push(subject.to_string());
     }
 
     /// Fetches in one query the runs that are about to be observed.
@@ -82,6 +133,10 @@ impl<'a> Change<'a> {
         let tracked = self.runs.entry(id.clone()).or_default();
         let source = observation.source();
         tracked.was_read |= source == Some(Source::Read);
+        let action = match &observation {
+            Observation::Answered(accepted) => accepted.clone(),
+            _ => None,
+        };
 
         let advanced = advance(
             tracked.current.take(),
@@ -97,7 +152,10 @@ impl<'a> Change<'a> {
                 kind,
                 id.as_str(),
                 &run.workspace,
-                &api::Run::summary(&run),
+                &api::Run {
+                    action,
+                    ..api::Run::summary(&run)
+                },
             )?);
             if let Some(source) = source.filter(|_| kind != EventType::RunStuck) {
                 let (status, phase) = (run.status.clone(), run.phase);
@@ -137,13 +195,31 @@ impl<'a> Change<'a> {
             .add_organizations(&Vec::from_iter(organizations))
             .await?;
         self.tx.save_runs(&changed).await?;
+        self.tx
+            .note_applies(
+                &Vec::from_iter(self.runs.values().flat_map(Tracked::newly_applying)),
+                self.now,
+            )
+            .await?;
         self.tx.append_events(&self.events, self.now).await?;
+        self.jobs
+            .extend(self.runs.values().flat_map(Tracked::operation_to_wake));
+        let jobs: Vec<_> = self.jobs.iter().map(|job| (job, self.now)).collect();
+        self.tx.schedule_jobs(&jobs).await?;
         self.tx.commit().await?;
 
         announce(self.engine, &changed, &self.events, &self.moves);
-        for (id, _) in self.runs.iter().filter(|(_, it)| it.has_new_steps()) {
-            // A late step emits no event, yet may be the phase that somebody waits for.
-            self.engine.signals.subjects.wake(id.as_str());
+        let signals = &self.engine.signals;
+        // A late step emits no event, yet may be the phase that somebody waits for.
+        let grown = self.runs.iter().filter(|(_, it)| it.has_new_steps());
+        for subject in grown
+            .map(|(id, _)| id.as_str())
+            .chain(self.changed.iter().map(String::as_str))
+        {
+            signals.subjects.wake(subject);
+        }
+        for job in &self.jobs {
+            signals.jobs(job.kind).set(self.now);
         }
         Ok(())
     }

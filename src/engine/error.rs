@@ -3,7 +3,12 @@
 use std::fmt;
 
 use crate::{
-    domain::{access::Scope, event::Cursor, names::RunId},
+    domain::{
+        access::Scope,
+        action::Refusal,
+        event::Cursor,
+        names::{InvalidName, RunId},
+    },
     store, tfe,
 };
 
@@ -34,6 +39,16 @@ pub enum Error {
          or from before a backup was restored"
     )]
     CursorAhead { asked: Cursor, last: Cursor },
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("this Idempotency-Key was used for another request; choose a new one")]
+    KeyReused,
+    #[error("runbell has no TFE token for {0}; set tfe.token")]
+    NoTfeToken(String),
+    #[error("another process has taken over this work")]
+    LeaseLost,
     #[error(transparent)]
     Tfe(#[from] tfe::Error),
     #[error("too many webhooks are waiting for a commit")]
@@ -51,6 +66,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Store(error.into())
+    }
+}
+
+impl From<InvalidName> for Error {
+    fn from(error: InvalidName) -> Self {
+        Self::Invalid(error.to_string())
     }
 }
 

@@ -3,12 +3,19 @@
 //! The database is the truth. Each background task finds its work there, and a wake-up is only
 //! a hint, so start-up and recovery are the same code.
 
+mod actions;
 mod change;
+mod commits;
+mod details;
 mod error;
 mod events;
+mod idempotency;
 mod intake;
+mod jobs;
 mod keys;
+mod logs;
 mod metrics;
+mod operations;
 mod reconciler;
 mod retention;
 mod runs;
@@ -24,18 +31,27 @@ use std::{
 };
 
 use tokio::{sync::mpsc, task::JoinSet};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::signals::Signals;
 pub use self::{
     error::{Error, Result},
+    idempotency::IdempotencyKey,
     keys::Keys,
     metrics::Metrics,
 };
-use crate::{config::Sweep, domain::run::Rules, store::Store, tfe};
+use crate::{
+    config::Sweep,
+    domain::{names::Organization, run::Rules},
+    store::{JobKind, Store},
+    tfe::{self, Priority, Session},
+};
 
 /// How long a dead process's claims keep others from taking up its work.
 const LEASE: Duration = Duration::from_secs(10);
+
+/// How long a caller is kept waiting for TFE.
+const PATIENCE: Duration = Duration::from_secs(25);
 
 pub struct Parts {
     pub store: Store,
@@ -43,6 +59,7 @@ pub struct Parts {
     pub keys: Keys,
     pub rules: Rules,
     pub sweep: Sweep,
+    pub settle_time: Duration,
     pub queue_size: usize,
 }
 
@@ -52,6 +69,11 @@ pub struct Engine {
     keys: Keys,
     rules: Rules,
     sweep: Sweep,
+    settle_time: Duration,
+    details: details::Cache,
+    logs: logs::Cache,
+    /// The workers that finish their jobs at shutdown.
+    workers: TaskTracker,
     queue: mpsc::Sender<tracker::Job>,
     signals: Signals,
     /// The last attempt to commit failed.
@@ -66,7 +88,7 @@ pub struct Engine {
 impl Engine {
     /// Also returns the background tasks. None of them ends by itself, and any may be aborted.
     pub fn start(parts: Parts) -> (Arc<Self>, JoinSet<()>) {
-        let (queue, jobs) = mpsc::channel(parts.queue_size);
+        let (queue, inputs) = mpsc::channel(parts.queue_size);
         let engine = Arc::new(Self {
             metrics: Metrics::new(&parts.tfe, parts.keys.webhooks.secret_count()),
             store: parts.store,
@@ -74,6 +96,10 @@ impl Engine {
             keys: parts.keys,
             rules: parts.rules,
             sweep: parts.sweep,
+            settle_time: parts.settle_time,
+            details: details::cache(),
+            logs: logs::cache(),
+            workers: TaskTracker::new(),
             queue,
             signals: Signals::default(),
             cannot_commit: AtomicBool::new(false),
@@ -81,10 +107,30 @@ impl Engine {
             stopping: CancellationToken::new(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(tracker::run(engine.clone(), jobs));
+        tasks.spawn(tracker::run(engine.clone(), inputs));
         tasks.spawn(retention::run(engine.clone()));
         reconciler::spawn(&engine, &mut tasks);
+        jobs::spawn(&engine, &mut tasks, JobKind::Actions, actions::work);
+        jobs::spawn(&engine, &mut tasks, JobKind::Operation, operations::work);
+        engine.workers.close();
         (engine, tasks)
+    }
+
+    /// After `stopping`, returns once no job is in the middle of a call.
+    pub async fn drained(&self) {
+        self.workers.wait().await;
+    }
+
+    fn session(&self, organization: &Organization, priority: Priority) -> Result<Session<'_>> {
+        let session = self.tfe.session(organization, priority);
+        session.ok_or_else(|| Error::NoTfeToken(organization.to_string()))
+    }
+
+    fn require_writes(&self) -> Result<()> {
+        if self.tfe.read_only {
+            return Err(tfe::Error::ReadOnly.into());
+        }
+        Ok(())
     }
 
     /// Whether a webhook that arrived now could be committed. TFE's health plays no part.
@@ -117,4 +163,16 @@ fn page_size(asked: Option<u32>, largest: usize) -> Result<usize> {
         Some(size) => Ok((size as usize).min(largest)),
         None => Ok(100),
     }
+}
+
+/// Keeps a caller waiting for TFE no longer than a proxy in between would.
+async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let too_slow = |_| tfe::Error::Unavailable("it did not answer in time".to_owned());
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .map_err(too_slow)?
+}
+
+fn random_word() -> String {
+    rand::distr::SampleString::sample_string(&rand::distr::Alphanumeric, &mut rand::rng(), 16)
 }

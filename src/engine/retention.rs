@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Engine, Result};
+use super::{Engine, Result, idempotency::REPLAY_TIME};
 use crate::domain::time::TimeExt;
 
 /// Rows per transaction: few enough that a webhook hardly waits behind one.
@@ -26,11 +26,17 @@ async fn prune(engine: &Engine) -> Result<()> {
     let before = now.minus(engine.rules.retention);
     loop {
         let mut tx = engine.store.write().await?;
-        let runs = tx.prune_runs(before, BATCH).await?;
-        let events = tx.prune_events(before, BATCH).await?;
+        let removed = [
+            tx.prune_runs(before, BATCH).await?,
+            tx.prune_events(before, BATCH).await?,
+            tx.prune_operations(before, BATCH).await?,
+            tx.prune_applies(before, BATCH).await?,
+            tx.prune_requests(now.minus(REPLAY_TIME), BATCH).await?,
+            tx.prune_memos(now, BATCH).await?,
+        ];
         tx.prune_webhooks(before, now).await?;
         tx.commit().await?;
-        if runs.max(events) < BATCH {
+        if removed.iter().all(|count| *count < BATCH) {
             return Ok(());
         }
     }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::{Engine, Error, Result, keys::require, page_size};
+use super::{Engine, Error, Result, keys::require, page_size, promptly};
 use crate::{
     api,
     domain::{
@@ -22,8 +22,6 @@ use crate::{
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
-/// How long a caller is kept waiting for TFE.
-const PATIENCE: Duration = Duration::from_secs(20);
 /// A waiter renews its interest this often, so that the reads stop soon after it leaves.
 const WATCH_RENEWAL: Duration = Duration::from_secs(5);
 
@@ -71,11 +69,7 @@ impl Engine {
     ) -> Result<api::Waited> {
         require(caller, Scope::Read)?;
         let goal = query.until.unwrap_or_default();
-        let deadline = Instant::now()
-            + query
-                .timeout
-                .map_or(DEFAULT_WAIT, |it| it.0)
-                .min(LONGEST_WAIT);
+        let deadline = wait_deadline(query.timeout);
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         // Without an API token an untracked run stays so, but its first webhook may be on its way.
         let mut tracked = self.tracked_run(caller, id).await?;
@@ -93,12 +87,7 @@ impl Engine {
                             run: api::Run::with_timeline(run),
                         });
                     }
-                    if !run.notifies() {
-                        let until = Timestamp::now().plus(WATCH_RENEWAL * 2);
-                        self.record(vec![(id.clone(), Observation::Watched { until })])
-                            .await?;
-                        wake_at = deadline.min(Instant::now() + WATCH_RENEWAL);
-                    }
+                    wake_at = self.watch([run], deadline).await?;
                 }
                 None if self.stopping.is_cancelled() => return Err(Error::Stopping),
                 None if is_over => return Err(Error::NotHeardOf(id.clone())),
@@ -111,6 +100,31 @@ impl Engine {
             }
             tracked = self.stored_run(caller, id).await?;
         }
+    }
+
+    /// Has those of the runs that send no webhooks read briskly, and returns when to say so again.
+    pub(super) async fn watch(
+        &self,
+        runs: impl IntoIterator<Item = &Run>,
+        deadline: Instant,
+    ) -> Result<Instant> {
+        let until = Timestamp::now().plus(WATCH_RENEWAL * 2);
+        let is_silent = |run: &&Run| !run.notifies() && !run.is_final();
+        let silent: Vec<_> = (runs.into_iter().filter(is_silent))
+            .map(|run| (run.id.clone(), Observation::Watched { until }))
+            .collect();
+        if silent.is_empty() {
+            return Ok(deadline);
+        }
+        self.record(silent).await?;
+        Ok(deadline.min(Instant::now() + WATCH_RENEWAL))
+    }
+
+    /// Like [`Self::tracked_run`], for what cannot be done without TFE.
+    pub(super) async fn known_run(&self, caller: &Caller, id: &RunId) -> Result<Run> {
+        self.tracked_run(caller, id)
+            .await?
+            .ok_or_else(|| not_found(id))
     }
 
     /// `None` if the run is not tracked; an error if it is and the caller may not see it.
@@ -126,11 +140,7 @@ impl Engine {
         if let Some(run) = self.stored_run(caller, id).await? {
             return Ok(Some(run));
         }
-        let too_slow = || tfe::Error::Unavailable("it did not answer in time".to_owned());
-        let Some(snapshot) = timeout(PATIENCE, self.look_up(id))
-            .await
-            .map_err(|_| too_slow())??
-        else {
+        let Some(snapshot) = promptly(self.look_up(id)).await? else {
             return Ok(None);
         };
         if !snapshot
@@ -160,6 +170,10 @@ impl Engine {
         }
         failure.map_or(Ok(None), Err)
     }
+}
+
+pub(super) fn wait_deadline(timeout: Option<api::Span>) -> Instant {
+    Instant::now() + timeout.map_or(DEFAULT_WAIT, |it| it.0).min(LONGEST_WAIT)
 }
 
 fn not_found(id: &RunId) -> Error {

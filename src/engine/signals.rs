@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use crate::domain::time::TimeExt;
+use crate::{domain::time::TimeExt, store::JobKind};
 
 /// The longest sleep of a background task. It finds the leases that a dead process left.
 const BACKSTOP: Duration = Duration::from_secs(3);
@@ -24,9 +24,18 @@ pub struct Signals {
     pub active_runs: Alarm,
     pub resting_runs: Alarm,
     pub scans: Alarm,
+    actions: Alarm,
+    operations: Alarm,
 }
 
 impl Signals {
+    pub fn jobs(&self, kind: JobKind) -> &Alarm {
+        match kind {
+            JobKind::Actions => &self.actions,
+            JobKind::Operation => &self.operations,
+        }
+    }
+
     pub fn runs(&self, resting: bool) -> &Alarm {
         if resting {
             &self.resting_runs

@@ -1,10 +1,10 @@
 //! The parts of a request, each refused with a problem when it is wrong.
 
-use std::{collections::BTreeMap, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     body::Body,
-    extract::{FromRequestParts, Path},
+    extract::{FromRequest, FromRequestParts, Path, Request},
     http::{header, request::Parts},
 };
 use http_body_util::BodyExt;
@@ -15,7 +15,10 @@ use super::{
     App,
     problem::{Failure, Kind, Result},
 };
-use crate::domain::{access::Caller, names::InvalidName};
+use crate::{
+    domain::{access::Caller, names::is_word},
+    engine::IdempotencyKey,
+};
 
 pub const LARGEST_BODY: usize = 1 << 20;
 
@@ -37,18 +40,64 @@ impl FromRequestParts<App> for Caller {
     }
 }
 
-/// The `{id}` of a route.
+/// The `{id}` of a route, or a tuple of its parameters.
 pub struct Id<T>(pub T);
 
-impl<T: FromStr<Err = InvalidName>> FromRequestParts<App> for Id<T> {
+impl<T: DeserializeOwned + Send> FromRequestParts<App> for Id<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let path = Path::<String>::from_request_parts(parts, app).await;
+        let path = Path::from_request_parts(parts, app).await;
         let Path(id) = path.map_err(|rejection| Kind::NotFound.because(rejection))?;
-        id.parse()
-            .map(Self)
-            .map_err(|invalid| Kind::NotFound.because(invalid))
+        Ok(Self(id))
+    }
+}
+
+impl FromRequestParts<App> for IdempotencyKey {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
+        let Some(header) = parts.headers.get("idempotency-key") else {
+            return Ok(Self(None));
+        };
+        // The standard has it in quotes, and most clients leave them off.
+        let key = header
+            .to_str()
+            .ok()
+            .map(|key| key.trim_matches('"'))
+            .filter(|key| is_word(key));
+        let invalid = || {
+            Kind::InvalidRequest
+                .because("Idempotency-Key: give 1 to 255 printable ASCII characters")
+        };
+        Ok(Self(Some(key.ok_or_else(invalid)?.to_owned())))
+    }
+}
+
+/// A JSON body, whatever its content type. An empty one stands for `{}`.
+pub struct JsonBody<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let bytes = read_body(request.into_body(), LARGEST_BODY, app.read_timeout).await?;
+        let json = match bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&bytes)
+            .trim_ascii()
+        {
+            [] => b"{}",
+            json @ [b'{', ..] => json,
+            _ => return Err(Kind::InvalidRequest.because("send a JSON object")),
+        };
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let value = serde_path_to_error::deserialize(&mut reader)
+            .map_err(|error| Kind::InvalidRequest.because(error))?;
+        reader
+            .end()
+            .map_err(|error| Kind::InvalidRequest.because(error))?;
+        Ok(Self(value))
     }
 }
 
@@ -79,25 +128,27 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     }
 }
 
-pub async fn read_body(mut body: Body, timeout: Duration) -> Result<Vec<u8>> {
+pub async fn read_body(mut body: Body, largest: usize, timeout: Duration) -> Result<Vec<u8>> {
     // Hanging up on a client that is still sending would cost it our answer, so within reason
     // an oversized body is read to its end and thrown away.
-    const LONGEST_DRAIN: usize = 16 * LARGEST_BODY;
+    let longest_drain = largest + 15 * LARGEST_BODY;
     let (mut bytes, mut size) = (Vec::new(), 0);
     let read = async {
-        while size <= LONGEST_DRAIN
+        while size <= longest_drain
             && let Some(frame) = body.frame().await
         {
             let data = frame?.into_data().unwrap_or_default();
             size += data.len();
-            if size <= LARGEST_BODY {
+            if size <= largest {
                 bytes.extend_from_slice(&data);
             }
         }
         Ok::<_, axum::Error>(())
     };
     match tokio::time::timeout(timeout, read).await {
-        _ if size > LARGEST_BODY => Err(Kind::TooLarge.because("a body may be at most 1 MiB")),
+        _ if size > largest => {
+            Err(Kind::TooLarge.because(format!("this body may be at most {} MiB", largest >> 20)))
+        }
         Err(_) => {
             Err(Kind::RequestTimeout.because("the body did not arrive within http.read_timeout"))
         }

@@ -7,7 +7,7 @@ use axum::{
 
 use super::{
     App,
-    extract::{Query, read_body},
+    extract::{LARGEST_BODY, Query, read_body},
     problem::{Kind, Result},
 };
 use crate::{api, domain::access::Caller, tfe::signature};
@@ -29,7 +29,7 @@ use crate::{api, domain::access::Caller, tfe::signature};
 )]
 pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<api::Receipt>> {
     let (parts, body) = request.into_parts();
-    let body = read_body(body, app.read_timeout)
+    let body = read_body(body, LARGEST_BODY, app.read_timeout)
         .await
         .inspect_err(|failure| {
             let outcome = if failure.kind == Kind::TooLarge {

@@ -1,9 +1,11 @@
 //! The HTTP routes. They translate; every rule is in `engine`.
 
+mod actions;
 mod events;
 mod extract;
 mod hooks;
 mod openapi;
+mod operations;
 mod probes;
 mod problem;
 mod runs;
@@ -31,6 +33,22 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::read_run))
         .routes(routes!(runs::wait_for_run))
+        .routes(routes!(runs::explain_run))
+        .routes(routes!(runs::read_log))
+        .routes(routes!(runs::runs_of_commit))
+        .routes(routes!(actions::confirm_run))
+        .routes(routes!(actions::discard_run))
+        .routes(routes!(actions::cancel_run))
+        .routes(routes!(actions::force_cancel_run))
+        .routes(routes!(actions::override_run))
+        .routes(routes!(
+            operations::start_operation,
+            operations::list_operations
+        ))
+        .routes(routes!(operations::read_operation))
+        .routes(routes!(operations::wait_for_operation))
+        .routes(routes!(operations::cancel_operation))
+        .routes(routes!(operations::upload_configuration))
         .routes(routes!(events::list_events))
         .routes(routes!(events::stream_events))
         .routes(routes!(probes::healthz))

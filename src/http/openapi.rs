@@ -14,6 +14,9 @@ use crate::api;
     api::WorkspaceNotice,
     api::After,
     api::Goal,
+    api::Until,
+    api::LogKind,
+    api::CommitSha,
     api::Span
 )))]
 struct Preamble;

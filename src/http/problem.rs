@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{api::Problem, engine::Error};
+use crate::{api::Problem, domain::action::Refusal, engine::Error, tfe};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -15,10 +15,14 @@ pub enum Kind {
     BadToken,
     BadSignature,
     Forbidden,
+    ReadOnly,
     NotFound,
     NotHeardOf,
     MethodNotAllowed,
     RequestTimeout,
+    Conflict,
+    NoTfeToken,
+    KeyReused,
     CursorTooOld,
     TooLarge,
     TfeFailed,
@@ -36,6 +40,10 @@ impl Kind {
             Self::NotHeardOf => (StatusCode::NOT_FOUND, "Not heard of yet"),
             Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "Method not allowed"),
             Self::RequestTimeout => (StatusCode::REQUEST_TIMEOUT, "Request timed out"),
+            Self::ReadOnly => (StatusCode::FORBIDDEN, "Read-only"),
+            Self::Conflict => (StatusCode::CONFLICT, "Not allowed now"),
+            Self::NoTfeToken => (StatusCode::CONFLICT, "No TFE token"),
+            Self::KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "Idempotency key reused"),
             Self::CursorTooOld => (StatusCode::GONE, "Cursor too old"),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "Body too large"),
             Self::TfeFailed => (StatusCode::BAD_GATEWAY, "TFE failed"),
@@ -68,8 +76,17 @@ impl From<Error> for Failure {
             Error::NotFound(_) => Kind::NotFound,
             Error::NotHeardOf(_) => Kind::NotHeardOf,
             Error::CursorTooOld { .. } => Kind::CursorTooOld,
-            Error::Tfe(_) => Kind::TfeFailed,
-            Error::Overloaded | Error::NotCommitted | Error::Stopping => Kind::Unavailable,
+            Error::Refused(Refusal::NeedsDestroyScope | Refusal::Forbidden(_)) => Kind::Forbidden,
+            Error::Conflict(_) | Error::Refused(Refusal::NotAllowed(_) | Refusal::Guard(_)) => {
+                Kind::Conflict
+            }
+            Error::NoTfeToken(_) => Kind::NoTfeToken,
+            Error::KeyReused => Kind::KeyReused,
+            Error::Tfe(tfe::Error::ReadOnly) => Kind::ReadOnly,
+            Error::Tfe(_) | Error::Refused(Refusal::Failed(_)) => Kind::TfeFailed,
+            Error::Overloaded | Error::NotCommitted | Error::Stopping | Error::LeaseLost => {
+                Kind::Unavailable
+            }
             Error::Store(_) => {
                 tracing::error!(error = %error.chain(), "cannot answer a request");
                 Kind::Unavailable

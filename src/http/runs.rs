@@ -62,3 +62,62 @@ pub async fn wait_for_run(
 ) -> Result<Json<api::Waited>> {
     Ok(Json(app.engine.wait(&caller, &id, query).await?))
 }
+
+/// Explain a run
+///
+/// Read from TFE on demand, and kept until the run changes.
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/details", tag = "runs",
+    params(("id" = RunId, Path)),
+    responses(
+        (status = 200, description = "Whatever could be read", body = api::Details),
+        (status = 502, description = "TFE did not answer in time"),
+    ),
+)]
+pub async fn explain_run(
+    State(app): State<App>,
+    caller: Caller,
+    Id(id): Id<RunId>,
+) -> Result<Json<api::Details>> {
+    Ok(Json(app.engine.details(&caller, &id).await?))
+}
+
+/// Read one of a run's logs
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/logs/{log}", tag = "runs",
+    params(("id" = RunId, Path), ("log" = api::LogKind, Path), api::LogQuery),
+    responses(
+        (status = 200, description = "Up to 1 MiB of it", body = api::LogPart),
+        (status = 409, description = "runbell has no TFE token"),
+        (status = 502, description = "TFE could not be asked"),
+    ),
+)]
+pub async fn read_log(
+    State(app): State<App>,
+    caller: Caller,
+    Id((id, log)): Id<(RunId, api::LogKind)>,
+    Query(query): Query<api::LogQuery>,
+) -> Result<Json<api::LogPart>> {
+    Ok(Json(app.engine.log(&caller, &id, log, query).await?))
+}
+
+/// Find the runs of a commit
+///
+/// They are looked up in TFE, and tracked from then on.
+#[utoipa::path(
+    get, path = "/v1/commits/{sha}/runs", tag = "runs",
+    params(("sha" = api::CommitSha, Path), api::CommitQuery),
+    responses(
+        (status = 200, description = "The runs", body = api::CommitRuns),
+        (status = 409, description = "runbell has no TFE token"),
+        (status = 502, description = "TFE could not be asked"),
+    ),
+)]
+pub async fn runs_of_commit(
+    State(app): State<App>,
+    caller: Caller,
+    Id(sha): Id<api::CommitSha>,
+    Query(query): Query<api::CommitQuery>,
+) -> Result<Json<api::CommitRuns>> {
+    Ok(Json(app.engine.runs_of_commit(&caller, &sha, query).await?))
+}

@@ -5,7 +5,10 @@ use uuid::Uuid;
 use super::{Error, Reader, Result, Tx, dialect::Pools, sql::Sql};
 
 /// The format version is the number of these that have run. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_runs_and_events.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/0001_runs_and_events.sql"),
+    include_str!("migrations/0002_actions_and_operations.sql"),
+];
 
 /// Returns the installation's URN.
 pub async fn run(pools: &Pools) -> Result<String> {

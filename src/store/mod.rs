@@ -4,10 +4,15 @@
 //! same guarantee. So a transaction may read, decide and write without races, and cursor order
 //! is commit order.
 
+mod applies;
 mod dialect;
 mod events;
+mod jobs;
+mod memos;
 mod migrate;
+mod operations;
 mod organizations;
+mod requests;
 mod runs;
 mod sql;
 #[cfg(test)]
@@ -19,6 +24,8 @@ use std::ops::{Deref, DerefMut};
 pub use self::{
     dialect::Location,
     events::{EventFilter, NewEvent, StoredEvent},
+    jobs::{Job, JobKind, Lease},
+    operations::OperationFilter,
     organizations::Scan,
     runs::RunFilter,
     webhooks::UnreadableWebhook,
@@ -88,6 +95,15 @@ pub struct Tx(Reader);
 impl Reader {
     async fn fetch(&mut self, sql: Sql) -> Result<Vec<dialect::Row>> {
         Ok(self.0.fetch(sql).await?)
+    }
+
+    /// The records that a query's `state` column holds.
+    async fn states<T: serde::de::DeserializeOwned>(&mut self, sql: Sql) -> Result<Vec<T>> {
+        self.fetch(sql)
+            .await?
+            .iter()
+            .map(|row| row.json("state"))
+            .collect()
     }
 
     async fn fetch_one(&mut self, sql: Sql) -> Result<dialect::Row> {

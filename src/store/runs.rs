@@ -7,7 +7,11 @@ use super::{
     sql::{CHUNK, Sql, Value},
 };
 use crate::domain::{
-    glob::WorkspaceFilter, names::RunId, page::PageStart, run::Run, status::Phase,
+    glob::WorkspaceFilter,
+    names::{OperationId, RunId},
+    page::PageStart,
+    run::Run,
+    status::Phase,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -29,7 +33,7 @@ impl Reader {
         for ids in ids.chunks(CHUNK) {
             let sql = Sql::new("SELECT state FROM runs WHERE id IN");
             runs.extend(
-                self.select_runs(sql.tuple(ids.iter().map(|id| id.as_str())))
+                self.states(sql.tuple(ids.iter().map(|id| id.as_str())))
                     .await?,
             );
         }
@@ -54,18 +58,19 @@ impl Reader {
                 .push("AND phase IN")
                 .tuple(filter.phases.iter().map(<&str>::from));
         }
-        if let Some(start) = start {
-            sql = sql
-                .push("AND (created_at, id) < (?, ?)")
-                .bind(start.time)
-                .bind(start.id.as_str());
-        }
-        let sql = sql.and_within(&filter.workspaces);
-        self.select_runs(
-            sql.push("ORDER BY created_at DESC, id DESC LIMIT ?")
-                .bind(limit),
+        self.states(
+            sql.and_within(&filter.workspaces)
+                .newest_first(start, limit),
         )
         .await
+    }
+
+    /// The runs that bear the operation's marker.
+    pub async fn marked_runs(&mut self, operation: &OperationId) -> Result<Vec<Run>> {
+        let sql = Sql::new(
+            "SELECT state FROM runs WHERE operation_id = ? ORDER BY created_at LIMIT 1000",
+        );
+        self.states(sql.bind(operation.as_str())).await
     }
 
     /// The runs that hold a place in the same queue as one of `runs` and are not newer than it.
@@ -87,7 +92,7 @@ impl Reader {
                    AND in_queue = 1 AND created_at < latest
                  LIMIT 2000",
                 );
-            found.extend(self.select_runs(sql).await?);
+            found.extend(self.states(sql).await?);
         }
         Ok(found)
     }
@@ -112,7 +117,7 @@ impl Reader {
             .push("AND check_at <= ? ORDER BY check_at LIMIT ?")
             .bind(until)
             .bind(limit);
-        self.select_runs(sql).await
+        self.states(sql).await
     }
 
     pub async fn count_unfinished_runs(&mut self) -> Result<Vec<(Phase, i64)>> {
@@ -123,14 +128,6 @@ impl Reader {
             Ok((phase, row.get("runs")?))
         };
         rows.iter().map(count).collect()
-    }
-
-    async fn select_runs(&mut self, sql: Sql) -> Result<Vec<Run>> {
-        self.fetch(sql)
-            .await?
-            .iter()
-            .map(|row| row.json("state"))
-            .collect()
     }
 }
 
@@ -148,14 +145,15 @@ impl Tx {
             let rows: Vec<_> = runs.iter().map(|run| columns(run)).collect::<Result<_>>()?;
             let sql = Sql::new(
                 "INSERT INTO runs (id, organization, workspace, workspace_id, phase, created_at,
-                                   finished_at, check_at, resting, in_queue, state)",
+                                   finished_at, check_at, resting, in_queue, operation_id, state)",
             );
             self.execute(sql.values(rows).push(
                 "ON CONFLICT (id) DO UPDATE SET
                      organization = excluded.organization, workspace = excluded.workspace,
                      phase = excluded.phase, finished_at = excluded.finished_at,
                      check_at = excluded.check_at, resting = excluded.resting,
-                     in_queue = excluded.in_queue, state = excluded.state",
+                     in_queue = excluded.in_queue, operation_id = excluded.operation_id,
+                     state = excluded.state",
             ))
             .await?;
         }
@@ -172,15 +170,20 @@ impl Tx {
         Ok(())
     }
 
-    /// Removes up to `limit` runs that ended before `before`, and counts them.
+    /// Removes up to `limit` runs that ended before `before` and that no operation still needs,
+    /// and counts them.
     pub async fn prune_runs(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
-        let sql = "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at < ? LIMIT ?)
-                   RETURNING 1";
+        let sql = "DELETE FROM runs WHERE id IN (
+                       SELECT id FROM runs WHERE finished_at < ? AND NOT EXISTS (
+                           SELECT 1 FROM operations AS owner
+                           WHERE owner.id = runs.operation_id AND owner.finished_at IS NULL
+                       ) LIMIT ?
+                   ) RETURNING 1";
         self.count(Sql::new(sql).bind(before).bind(limit)).await
     }
 }
 
-fn columns(run: &Run) -> Result<[Value; 11]> {
+fn columns(run: &Run) -> Result<[Value; 12]> {
     Ok([
         run.id.as_str().into(),
         run.workspace.organization().key().into(),
@@ -193,6 +196,7 @@ fn columns(run: &Run) -> Result<[Value; 11]> {
         run.check_at().into(),
         run.is_resting().into(),
         run.is_in_queue().into(),
+        run.marker().map(|it| it.operation.to_string()).into(),
         serde_json::to_string(run)?.into(),
     ])
 }

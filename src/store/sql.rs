@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::glob::WorkspaceFilter;
+use crate::domain::{glob::WorkspaceFilter, page::PageStart};
 
 /// Rows per statement. It keeps the arguments under both databases' limits, and the number of
 /// distinct prepared statements small.
@@ -32,6 +32,8 @@ value_from! {
     Timestamp => |it| Some(it).into();
     Option<Timestamp> => |it| Self::Integer(it.map(Timestamp::as_millisecond));
     String => |it| Self::Text(Some(it));
+    Option<String> => |it| Self::Text(it);
+    Option<i64> => |it| Self::Integer(it);
     &str => |it| it.to_owned().into();
     Vec<u8> => |it| Self::Bytes(it);
 }
@@ -106,6 +108,18 @@ impl Sql {
             };
         }
         self.push(if patterns.is_empty() { "1 = 0)" } else { ")" })
+    }
+
+    /// Ends a query for one page of a newest-first list.
+    pub fn newest_first(mut self, start: Option<&PageStart>, limit: usize) -> Self {
+        if let Some(start) = start {
+            self = self
+                .push("AND (created_at, id) < (?, ?)")
+                .bind(start.time)
+                .bind(start.id.as_str());
+        }
+        self.push("ORDER BY created_at DESC, id DESC LIMIT ?")
+            .bind(limit)
     }
 
     /// Appends the conditions on a table's `organization` and `workspace` columns.

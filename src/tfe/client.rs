@@ -12,11 +12,13 @@ use reqwest::{
     redirect,
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use super::{
+    archive::redirect_of,
     budget::{Budget, Priority},
+    document::{Included, List, Resource},
     error::{Error, Result},
 };
 use crate::domain::names::Organization;
@@ -36,6 +38,7 @@ pub struct Options {
     pub organization_tokens: BTreeMap<Organization, SecretString>,
     pub calls_per_second: usize,
     pub run_lists_per_minute: usize,
+    pub read_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -46,13 +49,15 @@ pub struct CallLabels {
 }
 
 pub struct Client {
-    http: reqwest::Client,
+    pub(super) http: reqwest::Client,
     address: Url,
     token: Option<SecretString>,
     organization_tokens: BTreeMap<Organization, SecretString>,
     /// Shared by all tokens: TFE limits a user, and we cannot tell whose each token is.
     calls: Budget,
     run_lists: Budget,
+    /// Every write is refused here, before it leaves.
+    pub read_only: bool,
     pub made: Family<CallLabels, Counter>,
 }
 
@@ -68,6 +73,7 @@ impl Client {
             organization_tokens: options.organization_tokens,
             calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
+            read_only: options.read_only,
             made: Family::default(),
         })
     }
@@ -113,12 +119,15 @@ pub struct Session<'a> {
     list_patience: Duration,
 }
 
+#[derive(Clone)]
 pub(super) struct Call {
     /// Names the call in metrics and logs.
     name: &'static str,
     method: Method,
     url: Url,
+    body: Option<Vec<u8>>,
     is_run_list: bool,
+    is_download: bool,
 }
 
 impl Call {
@@ -130,6 +139,14 @@ impl Call {
     pub fn page(self, number: u32) -> Self {
         self.query("page[size]", "100")
             .query("page[number]", &number.to_string())
+    }
+
+    /// The answer is a redirect to the content.
+    pub fn download(self) -> Self {
+        Self {
+            is_download: true,
+            ..self
+        }
     }
 
     pub fn run_list(self) -> Self {
@@ -165,8 +182,28 @@ impl<'a> Session<'a> {
             url: self
                 .client
                 .url(["api", "v2"].into_iter().chain(path.iter().copied())),
+            body: None,
             is_run_list: false,
+            is_download: false,
         }
+    }
+
+    pub(super) fn post(
+        &self,
+        name: &'static str,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<Call> {
+        if self.client.read_only {
+            return Err(Error::ReadOnly);
+        }
+        let body =
+            serde_json::to_vec(body).map_err(|error| Error::Unavailable(error.to_string()))?;
+        Ok(Call {
+            method: Method::POST,
+            body: Some(body),
+            ..self.get(name, path)
+        })
     }
 
     pub(super) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
@@ -182,6 +219,21 @@ impl<'a> Session<'a> {
                 })
         };
         self.send(&call, read).await
+    }
+
+    /// Fails as a whole if any page does: part of a list proves nothing.
+    pub(super) async fn all_pages<A: DeserializeOwned>(
+        &self,
+        call: Call,
+    ) -> Result<(Vec<Resource<A>>, Included)> {
+        let (mut all, mut included, mut next) = (Vec::new(), Included::default(), Some(1));
+        while let Some(number) = next {
+            let page: List<A> = self.json(call.clone().page(number)).await?;
+            next = page.next_page().filter(|next| *next > number);
+            all.extend(page.data.into_iter().filter_map(|entry| entry.0));
+            included.append(page.included);
+        }
+        Ok((all, included))
     }
 
     /// Repeats a call only while that cannot repeat its effect.
@@ -235,6 +287,9 @@ impl<'a> Session<'a> {
             tracing::debug!(call = call.name, code, "called TFE");
 
             let answer = answer.map_err(Error::from_transport)?;
+            if let Some(url) = redirect_of(&answer).filter(|_| call.is_download) {
+                return self.client.download(url).await;
+            }
             if answer.status() != StatusCode::TOO_MANY_REQUESTS {
                 return body_of(answer).await;
             }
@@ -245,17 +300,22 @@ impl<'a> Session<'a> {
     }
 
     fn request(&self, call: &Call) -> RequestBuilder {
-        (self
+        let request = self
             .client
             .http
-            .request(call.method.clone(), call.url.clone()))
-        .bearer_auth(self.token.expose_secret())
-        .header(ACCEPT, JSON_API)
-        .header(CONTENT_TYPE, JSON_API)
+            .request(call.method.clone(), call.url.clone());
+        let request = request
+            .bearer_auth(self.token.expose_secret())
+            .header(ACCEPT, JSON_API)
+            .header(CONTENT_TYPE, JSON_API);
+        match &call.body {
+            Some(body) => request.body(body.clone()),
+            None => request,
+        }
     }
 }
 
-async fn body_of(mut answer: Response) -> Result<Vec<u8>> {
+pub(super) async fn body_of(mut answer: Response) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = answer.chunk().await.map_err(Error::from_transport)? {
         body.extend_from_slice(&chunk);

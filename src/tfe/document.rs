@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::lenient::Lenient;
@@ -45,22 +45,54 @@ pub struct Resource<A> {
 }
 
 #[derive(Deserialize, Default, Clone)]
-pub struct Relationships(Lenient<HashMap<String, Lenient<ToOne>>>);
+pub struct Relationships(Lenient<HashMap<String, Lenient<Data<Links>>>>);
 
-#[derive(Deserialize, Clone)]
-struct ToOne {
-    data: Link,
+/// The wrapper around a request's body and around a relationship.
+#[derive(Serialize, Deserialize, Clone)]
+pub struct Data<T> {
+    pub data: T,
 }
 
 #[derive(Deserialize, Clone)]
-struct Link {
-    id: String,
+#[serde(untagged)]
+enum Links {
+    Many(Vec<Link>),
+    One(Link),
+}
+
+#[derive(Serialize, Deserialize, Clone)]
+pub struct Link {
+    pub id: String,
+    #[serde(default, rename = "type")]
+    pub kind: String,
+}
+
+impl Link {
+    pub fn to(kind: &str, id: impl ToString) -> Data<Self> {
+        let (kind, id) = (kind.to_owned(), id.to_string());
+        Data {
+            data: Self { id, kind },
+        }
+    }
 }
 
 impl Relationships {
+    /// `None` if the answer does not say what is at the other end.
+    pub fn links(&self, name: &str) -> Option<&[Link]> {
+        Some(match &self.0.0.as_ref()?.get(name)?.0.as_ref()?.data {
+            Links::Many(links) => links,
+            Links::One(link) => std::slice::from_ref(link),
+        })
+    }
+
+    pub fn ids(&self, name: &str) -> impl Iterator<Item = &str> {
+        let links = self.links(name).unwrap_or_default();
+        links.iter().map(|link| link.id.as_str())
+    }
+
     /// The id at the other end of a to-one relationship.
     pub fn id(&self, name: &str) -> Option<&str> {
-        Some(&self.0.0.as_ref()?.get(name)?.0.as_ref()?.data.id)
+        self.ids(name).next()
     }
 }
 
@@ -69,6 +101,10 @@ impl Relationships {
 pub struct Included(Lenient<Vec<Lenient<Resource<Box<RawValue>>>>>);
 
 impl Included {
+    pub fn append(&mut self, more: Self) {
+        self.0.0.get_or_insert_default().extend(more.0.or_default());
+    }
+
     /// TFE's ids carry their type as a prefix, so the id alone is unambiguous.
     pub fn get<A: DeserializeOwned>(&self, id: Option<&str>) -> Option<Resource<A>> {
         let mut all = self.0.0.iter().flatten().filter_map(|it| it.0.as_ref());

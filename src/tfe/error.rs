@@ -16,6 +16,8 @@ pub enum Error {
     Refused { status: StatusCode, detail: String },
     #[error("the budget of calls to TFE is used up for now")]
     RateLimited,
+    #[error("runbell is set to `read_only`, so it changes nothing in TFE")]
+    ReadOnly,
     /// Nothing was changed, so it is safe to ask again.
     #[error("TFE is unavailable: {0}")]
     Unavailable(String),
@@ -26,12 +28,30 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// For what may be absent, or hidden from the token: TFE does not say which.
+pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::NotFound) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 impl Error {
     /// Whether the same call may work later with nothing mended.
     pub fn is_passing(&self) -> bool {
         matches!(
             self,
             Self::RateLimited | Self::Unavailable(_) | Self::Unclear(_)
+        )
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused {
+                status: StatusCode::CONFLICT,
+                ..
+            }
         )
     }
 

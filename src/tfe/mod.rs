@@ -1,19 +1,32 @@
 //! TFE's wire formats: webhook signatures and payloads, and the API client with its rate budget.
 
+mod actions;
+mod archive;
 mod budget;
+mod checks;
 mod client;
+mod create;
 mod document;
 mod error;
 mod lenient;
+mod log_text;
+mod logs;
+mod parts;
+mod queue;
+mod requirements;
 mod runs;
 pub mod signature;
+mod state;
 #[cfg(test)]
 mod tests;
 pub mod webhook;
+mod workspaces;
 
 pub use self::{
     budget::Priority,
     client::{Client, Options, Session},
-    error::Error,
+    create::NotCreated,
+    error::{Error, optional},
+    parts::FullRun,
     runs::{RunQuery, StatusGroup},
 };

@@ -10,9 +10,11 @@ use super::{
     document::{Document, Included, List, Resource},
     error::{Error, Result},
     lenient::Lenient,
+    parts::FullRun,
+    workspaces::workspace_name,
 };
 use crate::domain::{
-    names::{Organization, RunId, Workspace, WorkspaceId},
+    names::{CommitSha, Organization, Place, RunId, Workspace, WorkspaceId, WorkspaceRef},
     run::{Facts, Flags, Kind, Snapshot},
     status::Status,
 };
@@ -34,41 +36,51 @@ pub struct RunQuery {
     pub status_group: Option<StatusGroup>,
     /// Empty means all.
     pub workspace_names: Vec<String>,
+    pub commit: Option<CommitSha>,
+    /// Those alone. Without this, TFE may leave them out.
+    pub plan_only: bool,
 }
 
 /// Newest first.
 pub struct RunPage {
     pub runs: Vec<Snapshot>,
+    /// Every entry could be read.
+    pub is_whole: bool,
     pub next_page: Option<u32>,
 }
 
 impl Session<'_> {
     pub async fn run(&self, id: &RunId) -> Result<Snapshot> {
-        let call = self
-            .get("read_run", &["runs", id.as_str()])
-            .query("include", INCLUDE);
-        let Document { data, included, .. } = self.json(call).await?;
-        let snapshot = self
+        Ok(self.run_including(id, "plan,cost_estimate").await?.snapshot)
+    }
+
+    pub(super) async fn run_including(&self, id: &RunId, more: &str) -> Result<FullRun> {
+        let call = self.get("read_run", &["runs", id.as_str()]);
+        let call = call.query("include", &format!("{INCLUDE},{more}"));
+        let Document::<Resource<_>> { data, included, .. } = self.json(call).await?;
+        let relationships = data.relationships.clone();
+        let snapshot = (self
             .snapshot(data, &included)
-            .filter(|run| run.run_id == *id);
-        snapshot
-            .ok_or_else(|| Error::Unavailable("the answer does not describe the run".to_owned()))
+            .filter(|run| run.run_id == *id))
+        .ok_or_else(|| Error::Unavailable("the answer does not describe the run".to_owned()))?;
+        Ok(FullRun::new(snapshot, relationships, included))
     }
 
     /// Fills in the workspace's name, if the answer that gave `run` left it out.
     pub async fn name_workspace(&self, run: &mut Snapshot) -> Result<()> {
         if run.workspace.is_none() {
-            let call = self.get(
-                "read_workspace",
-                &["workspaces", run.facts.workspace_id.as_str()],
-            );
-            run.workspace = workspace_name(&self.json::<Document<_>>(call).await?.data);
-            run.facts.url = run
-                .workspace
-                .as_ref()
-                .map(|it| self.run_url(it, &run.run_id));
+            let id = WorkspaceRef::Id(run.facts.workspace_id.clone());
+            let place = self.workspace(&id).await?;
+            self.place_run(run, &place);
         }
         Ok(())
+    }
+
+    pub fn place_run(&self, run: &mut Snapshot, place: &Place) {
+        run.facts.url = Some(self.run_url(&place.workspace, &run.run_id));
+        run.facts.project_id.clone_from(&place.project_id);
+        run.facts.project_name.clone_from(&place.project_name);
+        run.workspace = Some(place.workspace.clone());
     }
 
     pub async fn organization_runs(
@@ -83,6 +95,12 @@ impl Session<'_> {
         );
         if let Some(group) = query.status_group {
             call = call.query("filter[status_group]", group.into());
+        }
+        if let Some(sha) = &query.commit {
+            call = call.query("search[commit]", sha.as_str());
+        }
+        if query.plan_only {
+            call = call.query("filter[operation]", "plan_only");
         }
         let names = query.workspace_names.join(",");
         if (1..=LONGEST_FILTER).contains(&names.len()) {
@@ -110,30 +128,16 @@ impl Session<'_> {
 
     /// Every organization that the token can see.
     pub async fn organizations(&self) -> Result<Vec<Organization>> {
-        let call = || self.get("list_organizations", &["organizations"]);
-        let all: Vec<Resource<IgnoredAny>> = self.all_pages(call).await?;
+        let call = self.get("list_organizations", &["organizations"]);
+        let (all, _) = self.all_pages::<IgnoredAny>(call).await?;
         Ok(all.iter().filter_map(|it| it.id.parse().ok()).collect())
     }
 
-    /// Fails as a whole if any page does: part of a list proves nothing.
-    pub(super) async fn all_pages<A: serde::de::DeserializeOwned>(
-        &self,
-        call: impl Fn() -> Call,
-    ) -> Result<Vec<Resource<A>>> {
-        let (mut all, mut next) = (Vec::new(), Some(1));
-        while let Some(number) = next {
-            let page: List<A> = self.json(call().page(number)).await?;
-            next = page.next_page().filter(|next| *next > number);
-            all.extend(page.data.into_iter().filter_map(|entry| entry.0));
-        }
-        Ok(all)
-    }
-
-    fn workspace_runs(&self, id: &WorkspaceId) -> Call {
+    pub(super) fn workspace_runs(&self, id: &WorkspaceId) -> Call {
         self.get("list_runs", &["workspaces", id.as_str(), "runs"])
     }
 
-    async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
+    pub(super) async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
         let call = call.run_list().query("include", INCLUDE).page(number);
         let page: List<RunAttributes> = self.json(call).await?;
         let (listed, next_page) = (
@@ -156,10 +160,18 @@ impl Session<'_> {
                 "TFE listed runs that cannot be read"
             );
         }
-        Ok(RunPage { runs, next_page })
+        Ok(RunPage {
+            is_whole: runs.len() == listed,
+            runs,
+            next_page,
+        })
     }
 
-    fn snapshot(&self, run: Resource<RunAttributes>, included: &Included) -> Option<Snapshot> {
+    pub(super) fn snapshot(
+        &self,
+        run: Resource<RunAttributes>,
+        included: &Included,
+    ) -> Option<Snapshot> {
         let Resource {
             id,
             attributes: run,
@@ -183,7 +195,9 @@ impl Session<'_> {
             .collect();
         history.sort();
 
-        let actions = run.actions.or_default();
+        let (actions, permissions) = (run.actions.or_default(), run.permissions.or_default());
+        // Where TFE does not say, asking will tell.
+        let is_denied = |permission: Lenient<bool>| permission.0 == Some(false);
         Some(Snapshot {
             facts: Facts {
                 workspace_id: relationships.id("workspace")?.parse().ok()?,
@@ -208,6 +222,13 @@ impl Session<'_> {
                 cancelable: actions.is_cancelable.or_default(),
                 force_cancelable: actions.is_force_cancelable.or_default(),
             },
+            forbidden: Flags {
+                confirmable: is_denied(permissions.can_apply),
+                discardable: is_denied(permissions.can_discard),
+                cancelable: is_denied(permissions.can_cancel),
+                force_cancelable: is_denied(permissions.can_force_cancel),
+            },
+            figures: None,
             as_of: latest.unwrap_or(run.created_at),
             history,
             is_listed: false,
@@ -231,17 +252,9 @@ fn status_of(key: &str) -> Option<Status> {
     }
 }
 
-fn workspace_name(workspace: &Resource<WorkspaceAttributes>) -> Option<Workspace> {
-    Workspace::new(
-        workspace.relationships.id("organization")?,
-        &workspace.attributes.name,
-    )
-    .ok()
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct RunAttributes {
+pub(super) struct RunAttributes {
     status: Status,
     created_at: Timestamp,
     #[serde(default)]
@@ -252,6 +265,8 @@ struct RunAttributes {
     message: Lenient<String>,
     #[serde(default)]
     actions: Lenient<Actions>,
+    #[serde(default)]
+    permissions: Lenient<Permissions>,
     #[serde(default)]
     plan_only: Lenient<bool>,
     #[serde(default)]
@@ -269,9 +284,13 @@ struct Actions {
     is_force_cancelable: Lenient<bool>,
 }
 
-#[derive(Deserialize)]
-struct WorkspaceAttributes {
-    name: String,
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Permissions {
+    can_apply: Lenient<bool>,
+    can_discard: Lenient<bool>,
+    can_cancel: Lenient<bool>,
+    can_force_cancel: Lenient<bool>,
 }
 
 #[derive(Deserialize)]

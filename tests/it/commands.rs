@@ -108,10 +108,10 @@ async fn foreign_text_cannot_steer_the_terminal() {
             "{printed:?}"
         );
     }
-    assert_eq!(
-        rig.command(&["show", "run-1", "--json"]).await.json(),
-        rig.run("run-1").await
-    );
+    let mut shown = rig.command(&["show", "run-1", "--json"]).await.json();
+    let details = shown.as_object_mut().unwrap().remove("details").unwrap();
+    assert_eq!(details, rig.get("/v1/runs/run-1/details").await);
+    assert_eq!(shown, rig.run("run-1").await);
     assert_eq!(
         rig.command(&["runs", "--json"]).await.json(),
         rig.get("/v1/runs").await

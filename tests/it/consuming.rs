@@ -100,7 +100,21 @@ async fn every_v1_route_needs_a_token_and_a_scope() {
     let mut checked = 0;
     for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1")) {
         for method in methods.as_object().unwrap().keys() {
-            let url = format!("{}{}", rig.url, path.replace("{id}", "run-1"));
+            let id = if path.contains("/operations") {
+                "op-1"
+            } else {
+                "run-1"
+            };
+            let filled = path
+                .replace("{id}", id)
+                .replace("{log}", "plan")
+                .replace("{sha}", "abcdef0");
+            let query = if path.ends_with("/configurations") {
+                "?workspace=a/b"
+            } else {
+                ""
+            };
+            let url = format!("{}{filled}{query}", rig.url);
             let request = || {
                 rig.http
                     .request(method.to_uppercase().parse().unwrap(), &url)
@@ -111,13 +125,16 @@ async fn every_v1_route_needs_a_token_and_a_scope() {
                 401,
                 "{path}"
             );
-            if method == "get" {
-                assert_eq!(
-                    Reply::to(request().bearer_auth("blind-token")).await.status,
-                    403,
-                    "{path}"
-                );
-            }
+            let token = if method == "get" {
+                "blind-token"
+            } else {
+                "reader-token"
+            };
+            assert_eq!(
+                Reply::to(request().bearer_auth(token)).await.status,
+                403,
+                "{path}"
+            );
             checked += 1;
         }
     }

@@ -8,8 +8,8 @@ use crate::support::{postgres::Postgres, *};
 
 const RUNS: usize = 1000;
 
-/// Returns how many runs the service ends up tracking.
-async fn survive(settings: &[(&str, &str)]) -> usize {
+/// The service must end up tracking `at_least` runs.
+async fn survive(settings: &[(&str, &str)], at_least: usize) {
     let mut rig = Rig::start(&[QUICK, settings].concat()).await;
     rig.sim.configure(|options| options.speed = 200.0);
     rig.sim.set_faults(Faults {
@@ -40,9 +40,8 @@ async fn survive(settings: &[(&str, &str)]) -> usize {
     rig.serve().await;
     start(&rig, RUNS / 2 - 100);
     in_time("the fleet", rig.sim.until_idle()).await;
-    let sweeps = settings.iter().any(|(key, _)| key.contains("SWEEP"));
     eventually("every run to end", async || {
-        rig.runs("final=false").await.is_empty() && (!sweeps || rig.runs("").await.len() == RUNS)
+        rig.runs("").await.len() >= at_least && rig.runs("final=false").await.is_empty()
     })
     .await;
 
@@ -75,7 +74,6 @@ async fn survive(settings: &[(&str, &str)]) -> usize {
             None => assert!(!heard.contains(&run.id), "{id} was heard of and lost"),
         }
     }
-    tracked.len()
 }
 
 /// Looks at the database through a service that can neither hear nor ask TFE, so that nothing
@@ -114,12 +112,12 @@ async fn assert_nothing_acknowledged_is_missing(rig: &mut Rig) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_run_that_was_heard_of_ends_as_in_tfe_with_one_final_event() {
-    assert!(survive(&[]).await > RUNS * 9 / 10);
+    survive(&[], RUNS * 9 / 10 + 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_sweep_every_run_does() {
-    assert_eq!(survive(&[("RECONCILE__SWEEP_INTERVAL", "3s")]).await, RUNS);
+    survive(&[("RECONCILE__SWEEP_INTERVAL", "3s")], RUNS).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -130,7 +128,7 @@ async fn and_so_on_postgres() {
         ("DATABASE", postgres.url.as_str()),
         ("RECONCILE__SWEEP_INTERVAL", "3s"),
     ];
-    assert_eq!(survive(&settings).await, RUNS);
+    survive(&settings, RUNS).await;
 }
 
 #[tokio::test]

@@ -22,9 +22,27 @@ impl Goal {
     pub fn is_reached_by(self, run: &Run) -> bool {
         match self {
             Self::Final => run.is_final(),
-            Self::Decision => run.is_final() || run.phase.waits_for_a_person(),
-            Self::Phase(phase) => run.timeline.went_through(phase),
+            Self::Decision => run.is_final() || run.needs_person(),
+            Self::Phase(phase) => run.timeline.went_through(phase) || must_have_passed(run, phase),
         }
+    }
+}
+
+/// Where the run is proves some steps, whether or not a webhook told of them.
+fn must_have_passed(run: &Run, phase: Phase) -> bool {
+    let went_through = |later: &[Phase]| later.iter().any(|it| run.timeline.went_through(*it));
+    let past_the_plan = [
+        Phase::Checking,
+        Phase::NeedsConfirmation,
+        Phase::Applying,
+        Phase::Applied,
+        Phase::PlanFinished,
+    ];
+    match phase {
+        Phase::Queued => true,
+        Phase::Planning | Phase::Checking => went_through(&past_the_plan),
+        Phase::Applying => run.phase == Phase::Applied,
+        _ => false,
     }
 }
 

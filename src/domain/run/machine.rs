@@ -4,11 +4,13 @@ use jiff::Timestamp;
 
 use super::{
     Facts, Miss, Notification, Observation, Rules, Run, Snapshot, Source, Step,
+    decisions::{Decisions, has_taken_effect},
     order::Position,
     schedule::{Schedule, next_check},
     timeline::Timeline,
 };
 use crate::domain::{
+    action::{Action, Decision},
     event::EventType,
     names::{RunId, Workspace},
     status::{Phase, Status},
@@ -31,6 +33,11 @@ pub fn advance(
             snapshot,
             version_before,
         } => machine.read(*snapshot, version_before),
+        Observation::Asking(decision) => {
+            machine.run.decisions.asking = Some(decision);
+            None
+        }
+        Observation::Answered(accepted) => machine.answered(accepted),
         _ if machine.run.is_final() => None,
         // A run that was heard from while the read was failing is not stale.
         Observation::Missed { version_before, .. } if version_before != machine.run.version => None,
@@ -54,6 +61,8 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
         finished_at: None,
         version: 0,
         timeline: Timeline::default(),
+        figures: None,
+        decisions: Decisions::default(),
         furthest: Position {
             status: status.clone(),
             phase: Phase::Unknown,
@@ -145,8 +154,23 @@ impl Machine<'_> {
         let is_believed = is_fresh || self.is_at(&position) || self.is_news(&position);
 
         self.run.facts.complete_from(snapshot.facts);
+        if !matches!(
+            phase,
+            Phase::Queued
+                | Phase::Planning
+                | Phase::Checking
+                | Phase::NeedsOverride
+                | Phase::Unknown
+        ) {
+            self.run.figures = snapshot.figures.or(self.run.figures.take());
+        }
         if self.run.is_final() || !is_believed {
             return None;
+        }
+        let last = self.run.decisions.accepted.last();
+        if last.is_some_and(|it| has_taken_effect(it, self.now)) {
+            // If the run still waits, TFE has dropped the action and a person is needed again.
+            self.run.schedule.decided = false;
         }
         if let Some(workspace) = snapshot.workspace {
             self.run.workspace = workspace;
@@ -173,6 +197,23 @@ impl Machine<'_> {
             self.run.schedule.overtaken = false;
             self.checked_in_vain(None)
         })
+    }
+
+    fn answered(&mut self, accepted: Option<Decision>) -> Option<EventType> {
+        self.run.decisions.asking = None;
+        let decision = accepted?;
+        if self.run.status == decision.status && !self.run.is_final() {
+            self.run.schedule.restart(self.now);
+            self.run.schedule.decided = true;
+            self.reschedule();
+            if matches!(decision.action, Action::Override | Action::ForceCancel) {
+                // No webhook is promised for where these lead.
+                self.look_by(self.now.plus(self.rules.pace.crossing_time()));
+            }
+        }
+        self.run.version = self.run.version.saturating_add(1);
+        self.run.decisions.accepted.push(decision);
+        Some(EventType::RunAction)
     }
 
     fn queued(&mut self, blocked: bool) -> Option<EventType> {
@@ -244,7 +285,7 @@ impl Machine<'_> {
 
     /// Backs off after a check that found no progress, and reports a stuck run once.
     fn checked_in_vain(&mut self, miss: Option<Miss>) -> Option<EventType> {
-        let was_due = self.run.is_due(self.now);
+        let (was_due, needs_person) = (self.run.is_due(self.now), self.run.needs_person());
         let schedule = &mut self.run.schedule;
         if schedule.miss == miss || miss == Some(Miss::NoToken) {
             // A read ahead of the deadline came for free and says nothing about patience.
@@ -258,7 +299,7 @@ impl Machine<'_> {
 
         let is_overdue =
             self.now.elapsed_since(schedule.quiet_since) >= self.rules.pace.stuck_after;
-        let became_stuck = is_overdue && !schedule.stuck && !self.run.phase.waits_for_a_person();
+        let became_stuck = is_overdue && !schedule.stuck && !needs_person;
         schedule.stuck |= became_stuck;
         self.reschedule();
         became_stuck.then_some(EventType::RunStuck)

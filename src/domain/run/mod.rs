@@ -1,5 +1,6 @@
 //! One state machine per run. [`advance`] is the only code that changes a [`Run`].
 
+mod decisions;
 mod goal;
 mod machine;
 mod observation;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::{decisions::Decisions, order::Position, schedule::Schedule, timeline::Timeline};
 pub use self::{
     goal::Goal,
     machine::advance,
@@ -23,9 +25,10 @@ pub use self::{
     schedule::Pace,
     timeline::{Source, Step},
 };
-use self::{order::Position, schedule::Schedule, timeline::Timeline};
 use super::{
+    figures::Figures,
     names::{RunId, Workspace, WorkspaceId},
+    operation::Marker,
     status::{Phase, Status, Statuses},
 };
 
@@ -51,6 +54,11 @@ pub struct Run {
     /// Rises whenever the run moves, which tells a read whether it is still fresh.
     pub version: u32,
     pub timeline: Timeline,
+    /// Set by a read once the plan and its estimate can no longer change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub figures: Option<Figures>,
+    #[serde(default)]
+    decisions: Decisions,
     /// The furthest position reported so far. A read can set the status behind it, and a
     /// repeated webhook must not undo that.
     furthest: Position,
@@ -81,7 +89,12 @@ pub struct Kind {
 impl Facts {
     fn complete_from(&mut self, other: Facts) {
         self.created_by = self.created_by.take().or(other.created_by);
-        self.message = self.message.take().or(other.message);
+        // Nothing promises that a webhook carries the whole of a long message.
+        let has_marker =
+            |message: &Option<String>| message.as_deref().and_then(Marker::find).is_some();
+        if self.message.is_none() || (has_marker(&other.message) && !has_marker(&self.message)) {
+            self.message = other.message;
+        }
         self.url = self.url.take().or(other.url);
         self.project_id = self.project_id.take().or(other.project_id);
         self.project_name = self.project_name.take().or(other.project_name);
@@ -110,19 +123,38 @@ impl Run {
         self.schedule.miss.is_some()
     }
 
+    /// What ties the run to the operation that created it.
+    pub fn marker(&self) -> Option<Marker> {
+        Marker::find(self.facts.message.as_deref()?)
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.schedule.stuck
     }
 
-    /// Whether webhooks come for this run. None do for a plan-only one.
+    /// Whether a webhook will tell of the run's next stop. None comes for a plan-only run, and
+    /// none is promised when a plan has been saved.
     pub fn notifies(&self) -> bool {
-        self.schedule.notifies
+        let is_saving = self.facts.kind.is_some_and(|kind| kind.save_plan)
+            && matches!(
+                self.phase,
+                Phase::Queued | Phase::Planning | Phase::Checking
+            );
+        self.schedule.notifies && !is_saving
+    }
+
+    /// Whether the run may have changed something. One that failed after its confirmation counts.
+    pub fn may_have_applied(&self) -> bool {
+        let went_through = |phase| self.timeline.went_through(phase);
+        went_through(Phase::Applying)
+            || self.phase == Phase::Applied
+            || (self.phase == Phase::Errored && went_through(Phase::NeedsConfirmation))
     }
 
     /// Whether a read of this run may wait for those of runs at work.
     pub fn is_resting(&self) -> bool {
         let is_missing = self.schedule.miss == Some(Miss::NotFound);
-        !self.schedule.urgent && (self.phase.waits_for_a_person() || is_missing)
+        !self.schedule.urgent && (self.needs_person() || is_missing)
     }
 
     /// Whether, as far as we know, the run holds a place in its workspace's queue.

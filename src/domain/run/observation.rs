@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Facts, Source};
 use crate::domain::{
+    action::{Action, Decision},
+    figures::Figures,
     names::{RunId, Workspace},
     status::Status,
     trigger::Trigger,
@@ -33,6 +35,10 @@ pub enum Observation {
     Watched {
         until: Timestamp,
     },
+    /// TFE is about to be asked to act.
+    Asking(Decision),
+    /// What TFE accepted; `None` if the asking had no effect.
+    Answered(Option<Decision>),
 }
 
 /// One entry of a run webhook.
@@ -56,6 +62,10 @@ pub struct Snapshot {
     pub facts: Facts,
     pub status: Status,
     pub flags: Flags,
+    /// What TFE says that our token may not do, whatever the state.
+    pub forbidden: Flags,
+    /// Lists leave them out.
+    pub figures: Option<Figures>,
     /// The latest time that the answer mentions.
     pub as_of: Timestamp,
     /// When the run entered each status that TFE keeps a time for.
@@ -86,6 +96,17 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// An override has its flag on the check, not on the run.
+    pub fn allows(self, action: Action) -> bool {
+        match action {
+            Action::Confirm => self.confirmable,
+            Action::Discard => self.discardable,
+            Action::Cancel => self.cancelable,
+            Action::ForceCancel => self.force_cancelable,
+            Action::Override => false,
+        }
+    }
+
     /// Whether anything can still be done, which proves that the run has not ended.
     pub fn any(self) -> bool {
         self != Self::default()

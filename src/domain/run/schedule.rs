@@ -61,6 +61,8 @@ pub struct Schedule {
     pub urgent: bool,
     pub blocked: bool,
     pub overtaken: bool,
+    /// TFE has accepted an action in this status, so the run is about to move.
+    pub decided: bool,
     pub notifies: bool,
     pub watched_until: Option<Timestamp>,
 }
@@ -100,9 +102,11 @@ fn delays(run: &Run, pace: &Pace, now: Timestamp) -> (Duration, Duration) {
     let at_work = (pace.stale_after, pace.max_interval.max(pace.stale_after));
     let resting = (pace.waiting_stale_after, pace.waiting_stale_after * 6);
     let brisk = pace.watch_interval.min(pace.stale_after);
-    let is_watched = !schedule.notifies && schedule.watched_until.is_some_and(|until| until > now);
+    let is_watched = !run.notifies() && schedule.watched_until.is_some_and(|until| until > now);
     let is_plan_only = run.facts.kind.is_some_and(|kind| kind.plan_only);
-    let waits = run.phase.waits_for_a_person();
+    // An operation waits for its run, though more patiently than a person does.
+    let is_awaited = !run.notifies() && run.marker().is_some();
+    let waits = run.needs_person();
 
     match schedule.miss {
         Some(Miss::NotFound) => (at_work.0, resting.1.max(at_work.1)),
@@ -111,7 +115,7 @@ fn delays(run: &Run, pace: &Pace, now: Timestamp) -> (Duration, Duration) {
         _ if is_watched && waits => (brisk, brisk * 5),
         _ if is_watched => (brisk, brisk),
         _ if waits => resting,
-        _ if is_plan_only => (brisk, at_work.1),
+        _ if is_plan_only || is_awaited => (brisk, at_work.1),
         _ => at_work,
     }
 }

@@ -65,6 +65,8 @@ pub fn snapshot(status: &str, confirmable: bool, second: u64) -> Snapshot {
             confirmable,
             ..Flags::default()
         },
+        forbidden: Flags::default(),
+        figures: None,
         as_of: like.at,
         history: Vec::new(),
         is_listed: false,

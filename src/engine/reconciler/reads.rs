@@ -92,6 +92,7 @@ pub async fn list(
         // Runs at work are recent and have often ended. Resting ones are old and mostly have not.
         status_group: (priority == Priority::Idle).then_some(StatusGroup::NonFinal),
         workspace_names: names.into_iter().collect(),
+        ..RunQuery::default()
     };
     let mut wanted: HashMap<_, _> = runs.into_iter().map(|run| (run.id.clone(), run)).collect();
     let mut checked = Checked::default();

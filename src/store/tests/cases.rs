@@ -347,3 +347,42 @@ pub async fn an_unreadable_body_is_kept_once_and_byte_for_byte(location: &Locati
     tx.prune_webhooks(time(6), time(9)).await.unwrap();
     assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap(), []);
 }
+
+pub async fn a_job_has_one_holder_and_loses_no_wake_up(location: &Location) {
+    let store = Store::open(location).await.unwrap();
+    let (mut tx, kind) = (store.write().await.unwrap(), JobKind::Operation);
+    let job = kind.of("op-1");
+    for second in [20, 10, 30] {
+        tx.schedule_jobs(&[(&job, time(second))]).await.unwrap();
+    }
+    assert_eq!(tx.claim_jobs(kind, time(9), time(19), 9).await.unwrap(), []);
+    let paused = tx
+        .claim_jobs(kind, time(10), time(20), 9)
+        .await
+        .unwrap()
+        .remove(0);
+    tx.schedule_jobs(&[(&job, time(11))]).await.unwrap();
+    assert_eq!(
+        tx.claim_jobs(kind, time(19), time(29), 9).await.unwrap(),
+        []
+    );
+
+    let heir = tx
+        .claim_jobs(kind, time(20), time(30), 9)
+        .await
+        .unwrap()
+        .remove(0);
+    tx.release_job(&paused, None).await.unwrap();
+    assert!(tx.holds(&heir).await.unwrap() && !tx.holds(&paused).await.unwrap());
+    tx.schedule_jobs(&[(&job, time(21))]).await.unwrap();
+    tx.release_job(&heir, Some(time(99))).await.unwrap();
+    assert_eq!(tx.next_job(kind).await.unwrap(), Some(time(21)));
+
+    let last = tx
+        .claim_jobs(kind, time(21), time(31), 9)
+        .await
+        .unwrap()
+        .remove(0);
+    tx.release_job(&last, None).await.unwrap();
+    assert_eq!(tx.next_job(kind).await.unwrap(), None);
+}

@@ -37,6 +37,7 @@ on_both_databases![
     a_lease_hides_a_due_run_until_it_lapses,
     a_queue_holds_the_live_older_runs_of_one_workspace,
     pruning_spares_unfinished_runs_and_leaves_no_hole_in_the_log,
+    a_job_has_one_holder_and_loses_no_wake_up,
     a_scan_asked_for_during_another_is_not_lost,
     a_notice_is_new_again_once_forgotten,
     an_unreadable_body_is_kept_once_and_byte_for_byte,

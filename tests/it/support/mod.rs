@@ -1,4 +1,5 @@
 mod hook;
+mod operations;
 pub mod postgres;
 mod process;
 mod rig;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 pub use self::{
     hook::{Hook, example, sign},
+    operations::apply,
     process::{Finished, Process},
     rig::{ADMIN, QUICK, Reply, Rig, SECRET},
     stream::Stream,

@@ -1,8 +1,12 @@
 //! The `runbell` binary as a child process that sees none of this machine's settings.
 
-use std::{path::Path, process::Stdio};
+use std::{fs::File, path::Path, process::Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    fs::{Mode, OFlags, open},
+    process::{Pid, Signal, kill_process},
+    pty::{self, OpenptFlags},
+};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
@@ -26,24 +30,60 @@ pub struct Finished {
 
 impl Process {
     pub fn start(home: &Path, args: &[&str], variables: &[(String, String)]) -> Self {
-        let mut child = Command::new(env!("CARGO_BIN_EXE_runbell"))
-            .args(args)
-            .current_dir(home)
-            .env_clear()
-            .env("HOME", home)
-            .envs(variables.iter().cloned())
+        let mut child = command(home, args, variables)
             .stdin(Stdio::null())
-            .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .kill_on_drop(true)
             .spawn()
             .unwrap();
-        let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let stderr = collect(child.stderr.take().unwrap());
+        Self::of(child, stderr)
+    }
+
+    /// With a terminal as its standard input and error. Returns the keyboard too.
+    pub fn at_terminal(home: &Path, args: &[&str], variables: &[(String, String)]) -> (Self, File) {
+        let ours =
+            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        pty::grantpt(&ours)
+            .and_then(|()| pty::unlockpt(&ours))
+            .unwrap();
+        let name = pty::ptsname(&ours, Vec::new()).unwrap();
+        let theirs = || {
+            open(
+                &name,
+                OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .unwrap()
+        };
+        let child = command(home, args, variables)
+            .stdin(theirs())
+            .stderr(theirs())
+            .spawn()
+            .unwrap();
+        let keyboard = File::from(ours);
+        let screen = tokio::fs::File::from_std(keyboard.try_clone().unwrap());
+        (Self::of(child, collect(screen)), keyboard)
+    }
+
+    fn of(mut child: Child, stderr: watch::Receiver<String>) -> Self {
+        let stdout = collect(child.stdout.take().unwrap());
         Self {
             child,
-            stdout: collect(stdout),
-            stderr: collect(stderr),
+            stdout,
+            stderr,
         }
+    }
+
+    /// For a prompt, which ends in no line break.
+    pub async fn until_asked(&self, text: &str) {
+        let mut screen = self.stderr.clone();
+        in_time(
+            text,
+            screen
+                .wait_for(|all| all.ends_with(": ") && all.lines().last().unwrap().contains(text)),
+        )
+        .await
+        .unwrap();
     }
 
     pub fn stderr(&self) -> String {
@@ -98,6 +138,20 @@ impl Finished {
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
+}
+
+fn command(home: &Path, args: &[&str], variables: &[(String, String)]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_runbell"));
+    command
+        .args(args)
+        .current_dir(home)
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
+    command
+        .env_clear()
+        .env("HOME", home)
+        .envs(variables.iter().cloned());
+    command
 }
 
 fn collect(mut pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<String> {

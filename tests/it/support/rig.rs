@@ -26,6 +26,9 @@ const TOKENS: &str = r#"[
     { name = "reader", token = "reader-token", scopes = ["read"] },
     { name = "prod-reader", token = "prod-token", scopes = ["read"], workspaces = ["acme/prod-*"] },
     { name = "blind", token = "blind-token", scopes = ["operate"] },
+    { name = "operator", token = "operator-token", scopes = ["read", "operate"] },
+    { name = "approver", token = "approver-token", scopes = ["read", "operate", "approve"] },
+    { name = "prod-admin", token = "prod-admin-token", scopes = ["admin"], workspaces = ["acme/prod-*"] },
 ]"#;
 
 pub struct Rig {
@@ -48,6 +51,18 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Checks that it is this problem, and that its detail has these words.
+    #[track_caller]
+    pub fn assert_problem(&self, status: u16, words: &str) {
+        let detail = self.json["detail"].as_str().unwrap_or_default();
+        assert!(
+            self.status == status && detail.contains(words),
+            "{} {}",
+            self.status,
+            self.text
+        );
+    }
+
     pub async fn to(request: RequestBuilder) -> Self {
         let response = in_time("an answer", request.send()).await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
@@ -174,6 +189,17 @@ impl Rig {
         reply.json
     }
 
+    pub fn posting(&self, token: &str, path: &str, body: &Value) -> RequestBuilder {
+        self.http
+            .post(format!("{}{path}", self.url))
+            .bearer_auth(token)
+            .json(body)
+    }
+
+    pub async fn post_as(&self, token: &str, path: &str, body: Value) -> Reply {
+        Reply::to(self.posting(token, path, &body)).await
+    }
+
     pub fn webhook(&self, signature: Option<&str>, body: &[u8]) -> RequestBuilder {
         let request = self
             .http
@@ -197,13 +223,16 @@ impl Rig {
         );
     }
 
-    pub fn spawn_command(&self, args: &[&str]) -> Process {
+    /// What a command needs to find the service.
+    pub fn client_variables(&self) -> Vec<(String, String)> {
         let variables = [("RUNBELL_URL", self.url.as_str()), ("RUNBELL_TOKEN", ADMIN)];
-        Process::start(
-            self.home.path(),
-            args,
-            &variables.map(|(key, value)| (key.into(), value.into())),
-        )
+        variables
+            .map(|(key, value)| (key.into(), value.into()))
+            .into()
+    }
+
+    pub fn spawn_command(&self, args: &[&str]) -> Process {
+        Process::start(self.home.path(), args, &self.client_variables())
     }
 
     pub async fn command(&self, args: &[&str]) -> Finished {

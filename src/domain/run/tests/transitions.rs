@@ -218,3 +218,20 @@ fn a_webhook_older_than_retention_starts_no_run_but_still_moves_a_tracked_one() 
     assert!(untracked.tracked.is_none());
     assert_eq!(tracked.run().phase, Phase::Applied);
 }
+
+#[test]
+fn a_phase_that_the_run_must_have_passed_counts_as_reached() {
+    let reached =
+        |bench: &Bench, phase: &str| phase.parse::<Goal>().unwrap().is_reached_by(bench.run());
+    let applied = Bench::after([webhook("completed", "applied", 0)]);
+    assert!(
+        ["queued", "planning", "checking", "applying"]
+            .iter()
+            .all(|it| reached(&applied, it))
+    );
+    assert!(!reached(&applied, "needs_confirmation"));
+    assert!(!reached(
+        &Bench::after([webhook("errored", "errored", 0)]),
+        "planning"
+    ));
+}

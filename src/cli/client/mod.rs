@@ -1,5 +1,8 @@
 //! The commands' typed client for the service's HTTP API.
 
+mod routes;
+mod stream;
+
 use std::{net::IpAddr, time::Duration};
 
 use reqwest::{RequestBuilder, Response, redirect};
@@ -33,7 +36,13 @@ pub enum Error {
     #[error("set RUNBELL_TOKEN to one of the service's tokens")]
     NoToken,
     #[error("cannot reach runbell at {url} ({cause}); start `runbell serve`, or set RUNBELL_URL")]
-    Unreachable { url: String, cause: String },
+    Unreachable {
+        url: String,
+        cause: String,
+        never_left: bool,
+    },
+    #[error("the service does not know the admin token saved on this machine; set RUNBELL_TOKEN")]
+    StaleAdminToken,
     #[error("{}", .0.detail)]
     Problem(api::Problem),
     #[error("{url} gave an answer ({status}) that is not runbell's; check RUNBELL_URL")]
@@ -72,6 +81,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: SecretString,
+    is_token_given: bool,
 }
 
 impl Client {
@@ -81,14 +91,16 @@ impl Client {
             .filter(|url| matches!(url.scheme(), "https" | "http"))
             .ok_or(Error::BadUrl)?;
         let is_local = is_loopback(&url);
-        let token = match std::env::var("RUNBELL_TOKEN") {
-            Ok(token) if !token.trim().is_empty() => Some(token.trim().into()),
+        let given = std::env::var("RUNBELL_TOKEN")
+            .ok()
+            .filter(|token| !token.trim().is_empty());
+        let token = match &given {
+            Some(token) => Some(token.trim().into()),
             // This machine's admin token is never sent to another.
-            _ => is_local.then(app::find_admin_token).flatten(),
+            None => is_local.then(app::find_admin_token).flatten(),
         };
         let mut http = reqwest::Client::builder()
             .connect_timeout(Duration::from_secs(10))
-            .read_timeout(SILENCE)
             .redirect(redirect::Policy::none());
         if is_local {
             http = http.no_proxy();
@@ -101,42 +113,38 @@ impl Client {
             http: http.build()?,
             url,
             token: token.ok_or(Error::NoToken)?,
+            is_token_given: given.is_some(),
         })
-    }
-
-    pub async fn runs(&self, query: &api::RunsQuery) -> Result<api::RunPage> {
-        self.json(self.get(&["runs"], query)).await
-    }
-
-    pub async fn run(&self, id: &api::RunId) -> Result<api::Run> {
-        self.json(self.get(&["runs", id.as_str()], &())).await
-    }
-
-    pub async fn wait(&self, id: &api::RunId, query: &api::WaitQuery) -> Result<api::Waited> {
-        self.json(self.get(&["runs", id.as_str(), "wait"], query))
-            .await
-    }
-
-    pub async fn events(&self, query: &api::EventsQuery) -> Result<api::EventPage> {
-        self.json(self.get(&["events"], query)).await
-    }
-
-    pub async fn stream_events(&self, query: &api::EventsQuery) -> Result<EventStream<'_>> {
-        let response = self.send(self.get(&["events", "stream"], query)).await?;
-        Ok(EventStream {
-            client: self,
-            response,
-            buffer: Vec::new(),
-        })
-    }
-
-    pub async fn unreadable(&self, query: &api::UnreadableQuery) -> Result<api::UnreadablePage> {
-        self.json(self.get(&["webhooks", "unreadable"], query))
-            .await
     }
 
     fn get(&self, path: &[&str], query: &impl Serialize) -> RequestBuilder {
         self.http.get(self.route(path)).query(query)
+    }
+
+    /// If the connection is lost, the key makes it safe to ask again until the service is back.
+    async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
+        let key = uuid::Uuid::new_v4().to_string();
+        let request = || {
+            self.http
+                .post(self.route(path))
+                .header("idempotency-key", &key)
+                .json(body)
+        };
+        let is_lost = |error: &Error| {
+            matches!(error, Error::Unreachable { .. }) || error.status() == Some(503)
+        };
+        match self.json(request()).await {
+            // Nobody is there, so the address may be wrong.
+            Err(
+                error @ Error::Unreachable {
+                    never_left: true, ..
+                },
+            ) => Err(error),
+            Err(error) if is_lost(&error) => {
+                repeat(is_lost, async || self.json(request()).await).await
+            }
+            answer => answer,
+        }
     }
 
     fn route(&self, path: &[&str]) -> Url {
@@ -153,11 +161,14 @@ impl Client {
         if response.status().is_success() {
             return Ok(response);
         }
-        Err(Error::Problem(self.parse(response).await?))
+        match self.parse(response).await? {
+            api::Problem { status: 401, .. } if !self.is_token_given => Err(Error::StaleAdminToken),
+            problem => Err(Error::Problem(problem)),
+        }
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.parse(self.send(request).await?).await
+        self.parse(self.send(request.timeout(SILENCE)).await?).await
     }
 
     async fn parse<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
@@ -177,12 +188,14 @@ impl Client {
             // The token is the only part of a request that we have not checked.
             return Error::NoToken;
         }
+        let never_left = error.is_connect();
         let cause = anyhow::Error::new(error.without_url())
             .root_cause()
             .to_string();
         Error::Unreachable {
             url: self.origin(),
             cause,
+            never_left,
         }
     }
 
@@ -196,49 +209,29 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-pub struct EventStream<'a> {
-    client: &'a Client,
-    response: Response,
-    buffer: Vec<u8>,
-}
-
-impl EventStream<'_> {
-    /// `None` when the service ends the stream.
-    pub async fn next(&mut self) -> Result<Option<api::Event>> {
-        loop {
-            while let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
-                let line: Vec<_> = self.buffer.drain(..=end).collect();
-                if let Some(data) = line.strip_prefix(b"data:") {
-                    let foreign = |_| Error::Foreign {
-                        url: self.client.origin(),
-                        status: 200,
-                    };
-                    return serde_json::from_slice(data).map(Some).map_err(foreign);
-                }
-            }
-            match self
-                .response
-                .chunk()
-                .await
-                .map_err(|error| self.client.unreachable(error))?
-            {
-                Some(chunk) => self.buffer.extend_from_slice(&chunk),
-                None => return Ok(None),
-            }
-        }
-    }
-}
-
 /// Repeats a request for as long as the service is away.
-pub async fn patiently<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn patiently<T>(request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    repeat(Error::is_passing, request).await
+}
+
+async fn repeat<T>(
+    is_passing: impl Fn(&Error) -> bool,
+    mut request: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let mut has_told = false;
     loop {
         match request().await {
-            Err(error) if error.is_passing() => {
+            Err(error) if is_passing(&error) => {
                 if !std::mem::replace(&mut has_told, true) {
                     progress(format_args!("{error}; trying again"));
                 }
-                tokio::time::sleep(BEFORE_RECONNECTING).await;
+                // Asking again for what TFE failed to give costs calls to it.
+                let pause = if error.is_early() {
+                    BEFORE_RECONNECTING * 6
+                } else {
+                    BEFORE_RECONNECTING
+                };
+                tokio::time::sleep(pause).await;
             }
             outcome => return outcome,
         }

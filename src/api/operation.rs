@@ -1,0 +1,166 @@
+//! Operations, and the questions about them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Admission, ConfigurationId, Confirm, Kind, OperationId, Organization, Outputs, PageStart,
+    Reason, Run, RunId, Several, Span, State, Workspace, WorkspaceId, WorkspacePattern,
+    WorkspaceRef,
+};
+use crate::domain::{operation, run};
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Operation {
+    pub id: OperationId,
+    pub workspace: Workspace,
+    pub organization: Organization,
+    pub workspace_name: String,
+    pub workspace_id: WorkspaceId,
+    pub project_id: Option<String>,
+    pub project_name: Option<String>,
+    pub kind: Kind,
+    /// `manual` too when a guard has held the current run.
+    pub confirm: Confirm,
+    pub revision: Option<String>,
+    pub message: Option<String>,
+    pub state: State,
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    /// Why it ended.
+    pub reason: Option<Reason>,
+    /// What it waits for, or why it ended, in words.
+    pub detail: Option<String>,
+    pub warnings: Vec<String>,
+    /// Oldest first; each retry adds one.
+    pub runs: Vec<RunId>,
+    /// The last of `runs`, until retention removes it.
+    pub run: Option<Run>,
+    /// The workspace's outputs, without the sensitive ones, once an apply or a refresh has succeeded.
+    #[schema(value_type = Option<Object>)]
+    pub outputs: Option<Outputs>,
+    pub created_by: String,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// Rises whenever the operation or its run moves.
+    pub version: u32,
+    /// Only in the answer to the request that starts, joins or finds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Admission>,
+}
+
+impl Operation {
+    /// `runs` is searched for the operation's last.
+    pub fn new(operation: &operation::Operation, runs: &[run::Run]) -> Self {
+        let last = runs
+            .iter()
+            .find(|run| Some(&run.id) == operation.runs().next_back());
+        let it = operation.clone();
+        Self {
+            organization: it.place.workspace.organization().clone(),
+            workspace_name: it.place.workspace.name().to_owned(),
+            id: it.id,
+            workspace: it.place.workspace,
+            workspace_id: it.place.id,
+            project_id: it.place.project_id,
+            project_name: it.place.project_name,
+            kind: it.spec.kind,
+            confirm: operation.confirm(),
+            revision: it.spec.revision,
+            message: it.spec.message,
+            state: it.state,
+            is_final: it.state.is_final(),
+            reason: it.reason,
+            detail: it.detail,
+            warnings: it.warnings,
+            runs: operation.runs().cloned().collect(),
+            run: last.map(Run::summary),
+            outputs: it.outputs,
+            created_by: it.created_by,
+            created_at: it.created_at,
+            updated_at: it.updated_at,
+            finished_at: it.finished_at,
+            version: it.version,
+            admission: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OperationsQuery {
+    pub organization: Option<Organization>,
+    /// `org/name` or a pattern with `*`; several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub workspace: Several<WorkspacePattern>,
+    /// Several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub state: Several<State>,
+    /// 100 by default; more than 1000 counts as 1000.
+    #[param(minimum = 1)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<PageStart>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct OperationPage {
+    /// Newest first.
+    pub operations: Vec<Operation>,
+    /// Null on the last page.
+    pub next: Option<PageStart>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Until {
+    #[default]
+    Final,
+    /// A person is needed, or it has ended.
+    Decision,
+}
+
+impl Until {
+    pub fn is_reached_in(self, state: State) -> bool {
+        state.is_final() || (self == Self::Decision && state == State::Waiting)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OperationWaitQuery {
+    pub until: Until,
+    /// 30s by default; more than 1h counts as 1h.
+    pub timeout: Option<Span>,
+    /// Also answer as soon as `version` exceeds this, for a caller that shows progress.
+    pub after_version: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct WaitedOperation {
+    pub reached: bool,
+    pub operation: Operation,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct UploadQuery {
+    pub workspace: WorkspaceRef,
+    /// For plan-only runs; it does not become the workspace's configuration.
+    #[serde(default)]
+    pub speculative: bool,
+    /// For a saved plan; it becomes the workspace's configuration when that is applied.
+    #[serde(default)]
+    pub provisional: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Uploaded {
+    /// To give as an operation's `configuration_version`.
+    pub id: ConfigurationId,
+}

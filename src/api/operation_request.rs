@@ -1,0 +1,108 @@
+//! The request that starts an operation, and what makes one valid.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{ConfigurationId, Confirm, Guards, Kind, Require, Span, WorkspaceRef};
+use crate::domain::{names::is_word, operation::Spec};
+
+const MOST_RETRIES: u32 = 20;
+const LONGEST_MESSAGE: usize = 10_000;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OperationRequest {
+    #[schema(required, value_type = WorkspaceRef)]
+    pub workspace: Option<WorkspaceRef>,
+    pub kind: Kind,
+    /// `auto` needs the `approve` scope.
+    pub confirm: Confirm,
+    pub guards: Guards,
+    /// Names what is to be applied, such as a commit. The same again joins, or does nothing.
+    pub revision: Option<String>,
+    /// Run even if the revision is applied or under way.
+    pub force: bool,
+    pub message: Option<String>,
+    pub targets: Vec<String>,
+    pub replace: Vec<String>,
+    /// Any JSON values. Needs the `configure` scope.
+    #[schema(value_type = Object)]
+    pub variables: BTreeMap<String, serde_json::Value>,
+    pub save_plan: bool,
+    /// Needs the `configure` scope.
+    pub configuration_version: Option<ConfigurationId>,
+    /// A destroy succeeds, doing nothing, in a workspace that has no configuration.
+    pub allow_missing_configuration: bool,
+    pub require: Require,
+    /// New runs to start after one has errored.
+    #[schema(maximum = 20)]
+    pub retries: u32,
+    /// Before the first retry, and doubling; 1s by default.
+    pub retry_delay: Option<Span>,
+    /// 30s by default.
+    pub retry_max_delay: Option<Span>,
+    /// From now. After it no run starts, and one that is not applying is stopped.
+    pub deadline: Option<Span>,
+}
+
+impl OperationRequest {
+    /// The error names the field and the mend.
+    pub fn spec(&self) -> Result<Spec, String> {
+        let it = self.clone();
+        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let retry_delay = it.retry_delay.map_or(Duration::from_secs(1), |span| span.0);
+        let spec = Spec {
+            kind: it.kind,
+            confirm: it.confirm,
+            guards: it.guards,
+            revision: given(it.revision),
+            message: given(it.message),
+            targets: it.targets,
+            replace: it.replace,
+            variables: it.variables,
+            save_plan: it.save_plan,
+            configuration: it.configuration_version,
+            configuration_digest: None,
+            allow_missing_configuration: it.allow_missing_configuration,
+            require: it.require,
+            retries: it.retries,
+            retry_delay,
+            retry_max_delay: (it.retry_max_delay)
+                .map_or(retry_delay.max(Duration::from_secs(30)), |span| span.0),
+            deadline: it.deadline.map(|span| span.0),
+        };
+        match fault(&spec) {
+            Some(fault) => Err(fault.to_owned()),
+            None => Ok(spec),
+        }
+    }
+}
+
+fn fault(spec: &Spec) -> Option<&'static str> {
+    let has_blank = |names: &[String]| names.iter().any(|name| name.trim().is_empty());
+    let is_identifier = |name: &String| {
+        name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+    };
+    let require = &spec.require;
+    [
+        (spec.revision.is_some() && spec.kind != Kind::Apply, "revision: only an apply takes one"),
+        (spec.revision.as_deref().is_some_and(|it| !is_word(it)), "revision: keep it to one line of at most 255 bytes"),
+        (spec.message.as_ref().is_some_and(|it| it.len() > LONGEST_MESSAGE), "message: keep it within 10,000 bytes"),
+        (has_blank(&spec.targets), "targets: an address is empty"),
+        (has_blank(&spec.replace), "replace: an address is empty"),
+        (!spec.replace.is_empty() && matches!(spec.kind, Kind::Destroy | Kind::Refresh), "replace: only an apply or a plan can replace resources"),
+        (!spec.variables.keys().all(is_identifier), "variables: a name must start with a letter or _, and hold only letters, digits, _ and -"),
+        (spec.allow_missing_configuration && spec.kind != Kind::Destroy, "allow_missing_configuration: only a destroy takes it"),
+        (has_blank(&require.variable_sets) || has_blank(&require.policy_sets) || has_blank(&require.variables), "require: a name is empty"),
+        (spec.retries > MOST_RETRIES, "retries: at most 20"),
+        (spec.retry_max_delay < spec.retry_delay, "retry_max_delay: make it at least as long as retry_delay"),
+        (spec.deadline == Some(Duration::ZERO), "deadline: make it longer than nothing, or leave it out"),
+    ]
+    .into_iter()
+    .find_map(|(is_wrong, fault)| is_wrong.then_some(fault))
+}

@@ -1,0 +1,114 @@
+//! `confirm`, `discard`, `cancel` and `override`.
+
+use super::{
+    client::{Client, Options},
+    exit::Usage,
+    output::{self, line},
+    target::{Target, run_id, target},
+};
+use crate::api::{Action, RunId};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run's id, or its URL in TFE
+    #[arg(value_parser = run_id)]
+    run: RunId,
+    /// Why; TFE shows it beside your token's name
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct CancelArgs {
+    /// A run's id or its URL in TFE, or an operation's id
+    #[arg(value_parser = target, value_name = "RUN|OPERATION")]
+    target: Target,
+    /// End a run that an earlier cancel did not stop. Its state may be left incomplete
+    #[arg(long)]
+    force: bool,
+    /// Why; TFE shows it beside your token's name
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct OverrideArgs {
+    /// A run's id, or its URL in TFE
+    #[arg(value_parser = run_id)]
+    run: RunId,
+    /// Why the checks may be overridden
+    #[arg(long, short = 'm', visible_alias = "comment", value_name = "TEXT")]
+    reason: String,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn run(
+    Args {
+        run,
+        comment,
+        options,
+    }: Args,
+    action: Action,
+) -> anyhow::Result<()> {
+    let decision = Client::new(&options)?.act(&run, action, comment).await?;
+    Ok(if options.json {
+        output::json(&decision)
+    } else {
+        line(format_args!("{run} {}", action.done()))
+    }?)
+}
+
+pub async fn override_checks(args: OverrideArgs) -> anyhow::Result<()> {
+    let args = Args {
+        run: args.run,
+        comment: Some(args.reason),
+        options: args.options,
+    };
+    run(args, Action::Override).await
+}
+
+pub async fn cancel(
+    CancelArgs {
+        target,
+        force,
+        comment,
+        options,
+    }: CancelArgs,
+) -> anyhow::Result<()> {
+    match target {
+        Target::Run(id) => {
+            let action = if force {
+                Action::ForceCancel
+            } else {
+                Action::Cancel
+            };
+            run(
+                Args {
+                    run: id,
+                    comment,
+                    options,
+                },
+                action,
+            )
+            .await
+        }
+        Target::Operation(_) if force => {
+            Err(Usage("--force takes a run's id, not an operation's".to_owned()).into())
+        }
+        Target::Operation(id) => {
+            let operation = Client::new(&options)?
+                .cancel_operation(&id, comment)
+                .await?;
+            Ok(if options.json {
+                output::json(&operation)
+            } else {
+                line(format_args!("{id} is being canceled"))
+            }?)
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! One method for each route.
+
+use std::time::Duration;
+
+use super::{Client, Result, stream::EventStream};
+use crate::api;
+
+/// The service passes an archive on to TFE before it answers.
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(20);
+
+impl Client {
+    pub async fn runs(&self, query: &api::RunsQuery) -> Result<api::RunPage> {
+        self.json(self.get(&["runs"], query)).await
+    }
+
+    pub async fn run(&self, id: &api::RunId) -> Result<api::Run> {
+        self.json(self.get(&["runs", id.as_str()], &())).await
+    }
+
+    pub async fn wait(&self, id: &api::RunId, query: &api::WaitQuery) -> Result<api::Waited> {
+        self.json(self.get(&["runs", id.as_str(), "wait"], query))
+            .await
+    }
+
+    pub async fn events(&self, query: &api::EventsQuery) -> Result<api::EventPage> {
+        self.json(self.get(&["events"], query)).await
+    }
+
+    pub async fn stream_events(&self, query: &api::EventsQuery) -> Result<EventStream<'_>> {
+        let response = self.send(self.get(&["events", "stream"], query)).await?;
+        Ok(EventStream {
+            client: self,
+            response,
+            buffer: Vec::new(),
+        })
+    }
+
+    pub async fn unreadable(&self, query: &api::UnreadableQuery) -> Result<api::UnreadablePage> {
+        self.json(self.get(&["webhooks", "unreadable"], query))
+            .await
+    }
+
+    pub async fn details(&self, id: &api::RunId) -> Result<api::Details> {
+        self.json(self.get(&["runs", id.as_str(), "details"], &()))
+            .await
+    }
+
+    pub async fn log(
+        &self,
+        id: &api::RunId,
+        kind: api::LogKind,
+        offset: u64,
+    ) -> Result<api::LogPart> {
+        self.json(self.get(
+            &["runs", id.as_str(), "logs", kind.into()],
+            &api::LogQuery { offset },
+        ))
+        .await
+    }
+
+    pub async fn runs_of_commit(
+        &self,
+        sha: &api::CommitSha,
+        query: &api::CommitQuery,
+    ) -> Result<api::CommitRuns> {
+        self.json(self.get(&["commits", sha.as_str(), "runs"], query))
+            .await
+    }
+
+    pub async fn act(
+        &self,
+        id: &api::RunId,
+        action: api::Action,
+        comment: Option<String>,
+    ) -> Result<api::Decision> {
+        self.post(
+            &["runs", id.as_str(), action.into()],
+            &api::Remark { comment },
+        )
+        .await
+    }
+
+    pub async fn start_operation(&self, request: &api::OperationRequest) -> Result<api::Operation> {
+        self.post(&["operations"], request).await
+    }
+
+    pub async fn operations(&self, query: &api::OperationsQuery) -> Result<api::OperationPage> {
+        self.json(self.get(&["operations"], query)).await
+    }
+
+    pub async fn operation(&self, id: &api::OperationId) -> Result<api::Operation> {
+        self.json(self.get(&["operations", id.as_str()], &())).await
+    }
+
+    pub async fn wait_for_operation(
+        &self,
+        id: &api::OperationId,
+        query: &api::OperationWaitQuery,
+    ) -> Result<api::WaitedOperation> {
+        self.json(self.get(&["operations", id.as_str(), "wait"], query))
+            .await
+    }
+
+    pub async fn cancel_operation(
+        &self,
+        id: &api::OperationId,
+        comment: Option<String>,
+    ) -> Result<api::Operation> {
+        self.post(
+            &["operations", id.as_str(), "cancel"],
+            &api::Remark { comment },
+        )
+        .await
+    }
+
+    pub async fn upload(
+        &self,
+        query: &api::UploadQuery,
+        archive: Vec<u8>,
+    ) -> Result<api::Uploaded> {
+        let request = self.http.post(self.route(&["configurations"])).query(query);
+        let request = request
+            .header("content-type", "application/gzip")
+            .timeout(UPLOAD_TIMEOUT);
+        self.parse(self.send(request.body(archive)).await?).await
+    }
+}

@@ -1,0 +1,105 @@
+//! `apply`, `plan` and `destroy`: start an operation, and follow it.
+
+mod archive;
+mod args;
+
+use std::path::Path;
+
+use self::args::Common;
+pub use self::args::{ApplyArgs, DestroyArgs, PlanArgs};
+use super::{
+    client::Client,
+    exit::{Exit, Usage},
+    output::progress,
+    wait::{self, Limit, operation::How},
+};
+use crate::api::{Admission, ConfigurationId, Kind, OperationRequest, UploadQuery};
+
+pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
+    let kind = if args.refresh_only {
+        Kind::Refresh
+    } else {
+        Kind::Apply
+    };
+    let request = OperationRequest {
+        revision: args.revision,
+        force: args.force,
+        ..args.common.request(kind)
+    };
+    drive(args.approval.add_to(request), args.common).await
+}
+
+pub async fn plan(args: PlanArgs) -> anyhow::Result<Exit> {
+    drive(args.common.request(Kind::Plan), args.common).await
+}
+
+pub async fn destroy(args: DestroyArgs) -> anyhow::Result<Exit> {
+    let request = OperationRequest {
+        allow_missing_configuration: args.allow_missing_configuration,
+        ..args.common.request(Kind::Destroy)
+    };
+    drive(args.approval.add_to(request), args.common).await
+}
+
+async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Exit> {
+    let client = Client::new(&args.options)?;
+    let (limit, json) = (Limit::from_now(args.timeout), args.options.json);
+    let how = How {
+        until: wait::until(args.until)?,
+        limit,
+        json,
+        may_prompt: true,
+    };
+    // Before the upload, which can change the workspace's configuration.
+    request.spec().map_err(Usage)?;
+
+    let start = async {
+        if let Some(folder) = &args.dir {
+            request.configuration_version = Some(upload(&client, &args, &request, folder).await?);
+        }
+        anyhow::Ok(client.start_operation(&request).await?)
+    };
+    let Some(operation) = limit.for_a_first_look().bound(start).await.transpose()? else {
+        progress(
+            "Timed out before the service answered. `runbell operations` shows whether it started.",
+        );
+        return Ok(Exit::TimedOut);
+    };
+    let id = &operation.id;
+    match operation.admission {
+        Some(Admission::Unchanged) => progress(format_args!(
+            "{id} has applied this revision, and nothing has since."
+        )),
+        Some(Admission::Joined) => progress(format_args!(
+            "Joined {id}, which is applying this revision."
+        )),
+        _ => progress(format_args!(
+            "Started {id}. It goes on without this command; `runbell wait {id}` resumes."
+        )),
+    }
+    if args.no_wait || operation.is_final {
+        wait::operation::report(&operation, json)?;
+        return Ok(Exit::Success);
+    }
+    wait::operation::wait(&client, operation, how).await
+}
+
+async fn upload(
+    client: &Client,
+    args: &Common,
+    request: &OperationRequest,
+    folder: &Path,
+) -> anyhow::Result<ConfigurationId> {
+    let packed = archive::pack(folder).map_err(|error| Usage(format!("--dir: {error:#}")))?;
+    progress(format_args!(
+        "Uploading {} files ({} KiB).",
+        packed.files,
+        packed.bytes.len().div_ceil(1024)
+    ));
+    let query = UploadQuery {
+        workspace: args.workspace.clone(),
+        speculative: request.kind == Kind::Plan && !request.save_plan,
+        provisional: request.save_plan,
+    };
+    Ok(client.upload(&query, packed.bytes).await?.id)
+}

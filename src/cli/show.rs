@@ -1,0 +1,218 @@
+//! `show`, and the words for where a run stands.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::{
+    client::{Client, Options},
+    output::{self, headline, labelled, line, progress, table, time},
+    target::{Target, target},
+};
+use crate::api::{Commit, Details, Operation, Run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run's id or its URL in TFE, or an operation's id
+    #[arg(value_parser = target, value_name = "RUN|OPERATION")]
+    target: Target,
+    #[command(flatten)]
+    options: Options,
+}
+
+type Fields = Vec<(&'static str, String)>;
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Explained<'a> {
+        #[serde(flatten)]
+        run: &'a Run,
+        details: &'a Details,
+    }
+    let client = Client::new(&args.options)?;
+    let id = match args.target {
+        Target::Run(id) => id,
+        Target::Operation(id) => {
+            let operation = client.operation(&id).await?;
+            return Ok(if args.options.json {
+                output::json(&operation)
+            } else {
+                print_operation(&operation)
+            }?);
+        }
+    };
+    let details = match client.details(&id).await {
+        Err(error) if error.is_early() => {
+            progress(format_args!("{error}"));
+            Details::bare(client.run(&id).await?)
+        }
+        details => details?,
+    };
+    let explained = Explained {
+        run: &details.run,
+        details: &details,
+    };
+    Ok(if args.options.json {
+        output::json(&explained)
+    } else {
+        print_run(&details)
+    }?)
+}
+
+fn print_run(details: &Details) -> io::Result<()> {
+    let run = &details.run;
+    let by = run.created_by.as_ref().map(|name| format!(" by {name}"));
+    let mut fields = vec![
+        ("Run", run.id.to_string()),
+        ("Workspace", run.workspace.to_string()),
+        ("Phase", standing(run)),
+        (
+            "Created",
+            format!("{}{}", time(run.created_at), by.unwrap_or_default()),
+        ),
+    ];
+    fields.extend(
+        run.operation
+            .as_ref()
+            .map(|id| ("Operation", id.to_string())),
+    );
+    fields.extend(run.url.clone().map(|url| ("URL", url)));
+    fields.extend(run.message.clone().map(|message| ("Message", message)));
+    fields.extend(findings(details));
+    let decisions = run.decisions.iter().map(|decision| {
+        let why = decision
+            .comment
+            .as_ref()
+            .map(|comment| format!(": {comment}"));
+        ("Decision", format!("{decision}{}", why.unwrap_or_default()))
+    });
+    fields.extend(decisions);
+    labelled(fields).iter().try_for_each(line)?;
+
+    line("")?;
+    let heading = ["TIME", "STATUS", "PHASE", "LEARNT FROM", "BY"].map(str::to_owned);
+    let steps = run.timeline.iter().flatten().map(|step| {
+        let (status, phase) = (step.status.to_string(), step.phase.to_string());
+        [
+            time(step.at),
+            status,
+            phase,
+            step.source.to_string(),
+            step.by.clone().unwrap_or_default(),
+        ]
+    });
+    table([heading].into_iter().chain(steps))
+}
+
+/// What somebody who has to decide, or to mend something, needs to know.
+pub fn findings(details: &Details) -> Fields {
+    let is_destroy = details.run.destroy == Some(true);
+    let checks: Vec<_> = details
+        .checks
+        .iter()
+        .map(|check| check.lines().join("\n  "))
+        .collect();
+    let unreadable = details
+        .unreadable
+        .iter()
+        .map(|it| format!("{}: {}", it.part, it.reason));
+    let fields = [
+        ("Waiting", details.waiting.as_ref().map(ToString::to_string)),
+        ("Commit", details.commit.as_ref().map(commit)),
+        (
+            "Warning",
+            is_destroy.then(|| "this is a DESTROY run".to_owned()),
+        ),
+        ("Plan", details.plan.as_ref().map(ToString::to_string)),
+        ("Cost", details.cost.as_ref().map(ToString::to_string)),
+        ("Checks", Some(checks.join("\n"))),
+        ("Error", details.error.clone()),
+        ("Not shown", Some(Vec::from_iter(unreadable).join("\n"))),
+    ];
+    fields
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value?)))
+        .collect()
+}
+
+fn commit(commit: &Commit) -> String {
+    let mut text: String = commit.sha.chars().take(12).collect();
+    text.extend(commit.branch.as_ref().map(|branch| format!(" on {branch}")));
+    text.extend(
+        commit
+            .message
+            .as_deref()
+            .map(|message| format!(": {}", headline(message))),
+    );
+    if let Some(request) = &commit.pull_request {
+        text += &format!(
+            "\npull request #{} {}",
+            request.number,
+            request.url.as_deref().unwrap_or_default()
+        );
+    }
+    text
+}
+
+fn print_operation(operation: &Operation) -> io::Result<()> {
+    let runs = operation.runs.iter().map(|id| match &operation.run {
+        Some(run) if run.id == *id => format!("{id}  {}", standing(run)),
+        _ => id.to_string(),
+    });
+    let fields = [
+        (
+            "Operation",
+            format!("{} ({})", operation.id, operation.kind),
+        ),
+        ("Workspace", operation.workspace.to_string()),
+        ("State", state(operation)),
+        (
+            "Created",
+            format!("{} by {}", time(operation.created_at), operation.created_by),
+        ),
+        ("Revision", operation.revision.clone().unwrap_or_default()),
+        ("Message", operation.message.clone().unwrap_or_default()),
+        ("Runs", Vec::from_iter(runs).join("\n")),
+        ("Warnings", operation.warnings.join("\n")),
+        ("Outputs", outputs(operation)),
+    ];
+    labelled(fields).iter().try_for_each(line)
+}
+
+pub fn state(operation: &Operation) -> String {
+    match &operation.detail {
+        Some(detail) => format!("{}: {detail}", operation.state),
+        None => operation.state.to_string(),
+    }
+}
+
+pub fn outputs(operation: &Operation) -> String {
+    let outputs = operation.outputs.iter().flatten();
+    outputs
+        .map(|(name, value)| format!("{name} = {value}\n"))
+        .collect()
+}
+
+/// The phase, and whatever else there is to say about where the run stands.
+pub fn standing(run: &Run) -> String {
+    let phase = run.phase.to_string();
+    let notes = [
+        (run.status.as_str() != phase, run.status.as_str()),
+        (run.is_final && !run.phase.is_final(), "final"),
+        (
+            run.phase.waits_for_a_person() && !run.needs_person,
+            "decided",
+        ),
+        (run.stale, "stale"),
+        (run.stuck, "stuck"),
+    ];
+    let notes: Vec<_> = notes
+        .iter()
+        .filter_map(|(holds, note)| holds.then_some(*note))
+        .collect();
+    if notes.is_empty() {
+        phase
+    } else {
+        format!("{phase} ({})", notes.join(", "))
+    }
+}

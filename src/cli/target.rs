@@ -1,0 +1,46 @@
+//! What a command's argument names.
+
+use crate::api::{OperationId, RunId};
+
+#[derive(Clone)]
+pub enum Target {
+    Run(RunId),
+    Operation(OperationId),
+}
+
+pub fn target(text: &str) -> Result<Target, String> {
+    match text.trim().parse() {
+        Ok(operation) => Ok(Target::Operation(operation)),
+        Err(_) => run_id(text).map(Target::Run),
+    }
+}
+
+/// Takes the id from whatever was pasted.
+pub fn run_id(text: &str) -> Result<RunId, String> {
+    let text = text.trim().split(['?', '#']).next().unwrap_or_default();
+    // From the right, as a workspace may itself be called "runs".
+    let in_url = text
+        .rsplit_once("/runs/")
+        .and_then(|(_, rest)| rest.split('/').next());
+    let id = Some(in_url.unwrap_or(text)).filter(|id| id.starts_with("run-"));
+    id.and_then(|id| id.parse().ok()).ok_or_else(|| {
+        "give a run's id (run-…) or its URL in TFE (https://…/runs/run-…)".to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_run_is_found_in_whatever_is_pasted() {
+        for text in [
+            "run-1",
+            " run-1\n",
+            "https://tfe.example.com/app/acme/web/runs/run-1",
+            "https://tfe.example.com/app/acme/workspaces/runs/runs/run-1/?tab=plan#top",
+            "tfe.example.com/app/acme/web/runs/run-1/policies",
+        ] {
+            assert_eq!(super::run_id(text).unwrap().as_str(), "run-1", "{text}");
+        }
+        assert!(super::run_id("https://tfe.example.com/app/acme/web").is_err());
+    }
+}

@@ -1,0 +1,127 @@
+//! Showing the person at the terminal what a run would do, and asking what to do about it.
+
+use std::io::{self, Write};
+
+use tokio::sync::mpsc;
+
+use crate::{
+    api::{Action, LogKind, Phase, Run},
+    cli::{
+        client::{self, Client},
+        output::{labelled, progress},
+        show::findings,
+    },
+};
+
+#[derive(Default)]
+pub struct Prompt {
+    typed: Option<mpsc::UnboundedReceiver<String>>,
+}
+
+impl Prompt {
+    /// Ends early when `moved_on` does: somebody else has decided.
+    pub async fn decide(
+        &mut self,
+        client: &Client,
+        run: &Run,
+        moved_on: impl Future<Output = client::Result<()>>,
+    ) -> client::Result<()> {
+        let answer = tokio::select! {
+            outcome = moved_on => {
+                on_a_new_line("The run has moved on, so no answer is needed.");
+                return outcome;
+            }
+            answer = self.ask(client, run) => answer,
+        };
+        match answer {
+            Some((action, comment)) => {
+                if let Err(error) = client.act(&run.id, action, comment).await {
+                    progress(format_args!("{error}; still waiting"));
+                }
+            }
+            None => on_a_new_line("No answer; waiting for somebody else to decide."),
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, client: &Client, run: &Run) -> Option<(Action, Option<String>)> {
+        let is_override = run.phase == Phase::NeedsOverride;
+        if let Err(error) = present(client, run, is_override).await {
+            progress(format_args!(
+                "Cannot show the run ({error}). See {}",
+                run.url.as_deref().unwrap_or("TFE")
+            ));
+        }
+        // A late answer to an earlier question must not decide this one.
+        while self
+            .typed
+            .as_mut()
+            .is_some_and(|typed| typed.try_recv().is_ok())
+        {}
+        let workspace = &run.workspace;
+        let (question, word) = match (is_override, run.destroy) {
+            (true, _) => ("Override the failed checks?".to_owned(), "override"),
+            (false, Some(true)) => (format!("Destroy the resources of {workspace}?"), "yes"),
+            (false, _) => (format!("Apply this plan to {workspace}?"), "yes"),
+        };
+        on_a_new_line(format_args!("{question}"));
+        loop {
+            match self
+                .read(&format!("Type `{word}`, or `no` to discard the run"))
+                .await?
+                .as_str()
+            {
+                "no" => return Some((Action::Discard, None)),
+                "yes" if !is_override => return Some((Action::Confirm, None)),
+                "override" if is_override => {
+                    let reason = self.read("Reason").await?;
+                    if !reason.is_empty() {
+                        return Some((Action::Override, Some(reason)));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// `None` at the end of the input.
+    async fn read(&mut self, label: &str) -> Option<String> {
+        // A thread of its own, since a read of the terminal cannot be interrupted.
+        let typed = self.typed.get_or_insert_with(|| {
+            let (lines, typed) = mpsc::unbounded_channel();
+            std::thread::spawn(move || {
+                io::stdin()
+                    .lines()
+                    .map_while(Result::ok)
+                    .try_for_each(|line| lines.send(line))
+            });
+            typed
+        });
+        let _ = write!(io::stderr(), "{label}: ");
+        Some(typed.recv().await?.trim().to_owned())
+    }
+}
+
+async fn present(client: &Client, run: &Run, is_override: bool) -> client::Result<()> {
+    for log in [Some(LogKind::Plan), is_override.then_some(LogKind::Policy)]
+        .into_iter()
+        .flatten()
+    {
+        let mut offset = Some(0);
+        while let Some(from) = offset {
+            let part = client.log(&run.id, log, from).await?;
+            part.text.lines().for_each(progress);
+            offset = Some(part.next).filter(|next| !part.done && *next > from);
+        }
+    }
+    progress("");
+    labelled(findings(&client.details(&run.id).await?))
+        .iter()
+        .for_each(progress);
+    Ok(())
+}
+
+fn on_a_new_line(text: impl std::fmt::Display) {
+    progress("");
+    progress(text);
+}

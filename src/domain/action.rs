@@ -1,0 +1,255 @@
+//! Acting on a run: what somebody asks for, and whether a fresh read of the run allows it.
+
+use std::{fmt, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    access::{Scope, Via},
+    details::Check,
+    figures::Guards,
+    names::{OperationId, RequestId, RunId},
+    run::{Run, Snapshot},
+    status::{Phase, Status},
+    time::TimeExt,
+};
+
+/// A request that has not reached TFE by then is dropped: whoever made it has stopped watching.
+const LIFETIME: Duration = Duration::from_mins(5);
+const MOST_ASKS: u32 = 3;
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Confirm,
+    Discard,
+    Cancel,
+    ForceCancel,
+    Override,
+}
+
+impl Action {
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Confirm => Scope::Approve,
+            Self::Discard | Self::Cancel | Self::ForceCancel => Scope::Operate,
+            Self::Override => Scope::Override,
+        }
+    }
+
+    /// Whether a run that has moved into `phase` can have got there by this action.
+    pub fn leads_to(self, phase: Phase) -> bool {
+        match self {
+            Self::Discard => phase == Phase::Discarded,
+            Self::Cancel | Self::ForceCancel => phase == Phase::Canceled,
+            Self::Confirm | Self::Override => !matches!(phase, Phase::Discarded | Phase::Unknown),
+        }
+    }
+
+    pub fn done(self) -> &'static str {
+        match self {
+            Self::Confirm => "confirmed",
+            Self::Discard => "discarded",
+            Self::Cancel => "canceled",
+            Self::ForceCancel => "force-canceled",
+            Self::Override => "overridden",
+        }
+    }
+}
+
+/// An action that TFE accepted: who, how and why.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Decision {
+    pub action: Action,
+    /// Null if it was made in TFE and no webhook said by whom.
+    pub by: Option<String>,
+    pub via: Via,
+    pub comment: Option<String>,
+    /// The run's status at the time.
+    pub status: Status,
+    pub at: Timestamp,
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.action.done())?;
+        if let Some(name) = &self.by {
+            write!(f, " by {name}")?;
+        }
+        f.write_str(match self.via {
+            Via::Api => " through runbell",
+            Via::Operation => " through a runbell operation",
+            Via::Tfe => " in TFE",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wish {
+    Do(Action),
+    /// Discard or cancel, whichever the run allows.
+    Stop,
+    /// The same, but never interrupting an apply.
+    StopUnlessApplying,
+}
+
+/// Stored before TFE is asked, as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: RequestId,
+    pub run: RunId,
+    pub wish: Wish,
+    pub by: String,
+    pub via: Via,
+    pub comment: Option<String>,
+    /// Only a read tells whether the run is a destroy, so this right is checked then.
+    pub may_destroy: bool,
+    pub guards: Guards,
+    /// The operation that waits for the outcome.
+    pub operation: Option<OperationId>,
+    pub made_at: Timestamp,
+    /// Its maker has been told that it timed out, so it is not to be asked again.
+    pub is_withdrawn: bool,
+    /// How often TFE was asked.
+    pub asks: u32,
+    /// What TFE was last asked, while it is unknown whether that had its effect.
+    pub in_doubt: Option<Decision>,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub result: Result<Decision, Refusal>,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    /// The run's state, or somebody's earlier decision, rules it out.
+    #[error("{0}")]
+    NotAllowed(String),
+    #[error("this is a destroy run, so confirming it also needs the `destroy` scope")]
+    NeedsDestroyScope,
+    #[error("{0}")]
+    Guard(String),
+    /// Asking again will not help.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Nothing was done, and it may work later.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Refusal {
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self, Self::NotAllowed(_) | Self::Failed(_))
+    }
+}
+
+impl Request {
+    pub fn new(
+        id: RequestId,
+        run: RunId,
+        wish: Wish,
+        by: String,
+        via: Via,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            run,
+            wish,
+            by,
+            via,
+            comment: None,
+            may_destroy: false,
+            guards: Guards::default(),
+            operation: None,
+            made_at: now,
+            is_withdrawn: false,
+            asks: 0,
+            in_doubt: None,
+            outcome: None,
+        }
+    }
+
+    pub fn may_ask(&self, now: Timestamp) -> bool {
+        !self.is_withdrawn && self.asks < MOST_ASKS && now.elapsed_since(self.made_at) <= LIFETIME
+    }
+
+    /// What TFE shows with the action. Our id in it later proves that the action was ours.
+    pub fn comment_for_tfe(&self, decision: &Decision) -> String {
+        let why = self.comment.as_ref().map(|comment| format!(": {comment}"));
+        format!("Run {decision}{} [{}]", why.unwrap_or_default(), self.id)
+    }
+
+    /// Decides on flags, never on the status's name. `fresh` and `checks` have just been read.
+    pub fn judge(
+        &self,
+        run: &Run,
+        fresh: &Snapshot,
+        checks: &[Check],
+        now: Timestamp,
+    ) -> Result<Decision, Refusal> {
+        let action = match self.wish {
+            Wish::Do(action) => action,
+            _ if fresh.flags.discardable => Action::Discard,
+            Wish::StopUnlessApplying if run.phase == Phase::Applying => Action::Discard,
+            Wish::Stop | Wish::StopUnlessApplying => Action::Cancel,
+        };
+        let mut overridable = checks.iter().filter(|check| check.overridable).peekable();
+        let (is_allowed, is_permitted) = match action {
+            Action::Override => (
+                overridable.peek().is_some(),
+                overridable.all(|it| it.may_override),
+            ),
+            _ => (fresh.flags.allows(action), !fresh.forbidden.allows(action)),
+        };
+        let is_destroy = fresh.facts.kind.is_some_and(|kind| kind.destroy);
+
+        if action == Action::Confirm && is_destroy && !self.may_destroy {
+            return Err(Refusal::NeedsDestroyScope);
+        }
+        if !is_allowed || run.forestalls(action, &fresh.status, now) {
+            return Err(not_allowed(run, action, &fresh.status));
+        }
+        if !is_permitted {
+            return Err(Refusal::Forbidden(format!(
+                "runbell's TFE token may not {} this run; give its user or team that right in TFE",
+                <&str>::from(action)
+            )));
+        }
+        if let Some(objection) = self
+            .guards
+            .objection(&fresh.figures.clone().unwrap_or_default())
+        {
+            return Err(Refusal::Guard(objection));
+        }
+        Ok(Decision {
+            action,
+            by: Some(self.by.clone()),
+            via: self.via,
+            comment: self.comment.clone(),
+            status: fresh.status.clone(),
+            at: now,
+        })
+    }
+}
+
+/// Says who was first, if anybody was.
+fn not_allowed(run: &Run, action: Action, status: &Status) -> Refusal {
+    let (id, done) = (&run.id, action.done());
+    Refusal::NotAllowed(match run.decisions().last() {
+        Some(first) => {
+            format!("{id} cannot be {done}: it was already {first}, and its status is `{status}`")
+        }
+        None => format!("{id} cannot be {done} while its status is `{status}`"),
+    })
+}

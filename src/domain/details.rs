@@ -1,0 +1,191 @@
+//! What explains a run: why it waits, where it came from, and how its checks went.
+//!
+//! Every `status` here is TFE's word, kept as written.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Why a queued run has not started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum Waiting {
+    /// A person or a team has locked the workspace.
+    Locked { by: Option<String> },
+    /// Older runs of the workspace go first.
+    RunsAhead { ahead: usize },
+    /// The organization's run slots are taken. Position 1 is next.
+    OrganizationQueue {
+        position: u32,
+        running: u32,
+        pending: u32,
+    },
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Locked { by: Some(name) } => write!(f, "the workspace is locked by {name}"),
+            Self::Locked { by: None } => f.write_str("the workspace is locked by hand"),
+            Self::RunsAhead { ahead: 1 } => f.write_str("1 run is ahead of it in the workspace"),
+            Self::RunsAhead { ahead } => write!(f, "{ahead} runs are ahead of it in the workspace"),
+            Self::OrganizationQueue {
+                position,
+                running,
+                pending,
+            } => write!(
+                f,
+                "number {position} in the organization's queue ({running} running, {pending} pending)"
+            ),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Commit {
+    pub sha: String,
+    pub repository: Option<String>,
+    pub branch: Option<String>,
+    pub message: Option<String>,
+    pub url: Option<String>,
+    /// The account in the version control system.
+    pub author: Option<String>,
+    pub pull_request: Option<PullRequest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PullRequest {
+    pub number: u64,
+    pub title: Option<String>,
+    pub url: Option<String>,
+}
+
+/// One of the three things in TFE that can hold a run for an override.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Check {
+    pub id: String,
+    pub kind: CheckKind,
+    /// A task stage's `pre_plan` to `post_apply`, a policy check's scope, or the stage of a
+    /// Terraform policy evaluation.
+    pub name: Option<String>,
+    pub status: String,
+    /// It waits for an override.
+    pub overridable: bool,
+    /// runbell's TFE token may override it.
+    pub may_override: bool,
+    pub policies: Option<PolicyCounts>,
+    /// A task stage's run tasks.
+    pub tasks: Vec<Task>,
+    /// A task stage's OPA and Sentinel evaluations.
+    pub evaluations: Vec<Evaluation>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckKind {
+    /// A legacy Sentinel check.
+    PolicyCheck,
+    TaskStage,
+    TfPolicyEvaluation,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub name: String,
+    pub status: String,
+    /// `advisory` or `mandatory`.
+    pub enforcement: Option<String>,
+    pub message: Option<String>,
+    pub url: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Evaluation {
+    pub id: String,
+    /// `opa` or `sentinel`.
+    pub kind: String,
+    pub status: String,
+    pub policies: Option<PolicyCounts>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PolicyCounts {
+    pub passed: u32,
+    pub advisory_failed: u32,
+    pub mandatory_failed: u32,
+    pub errored: u32,
+}
+
+impl Check {
+    /// The check in words, then each of its tasks and evaluations.
+    pub fn lines(&self) -> Vec<String> {
+        let name = self.name.as_deref().unwrap_or_default();
+        let title = match self.kind {
+            CheckKind::PolicyCheck => "Sentinel check".to_owned(),
+            CheckKind::TaskStage => format!("{} stage", name.replace('_', "-")),
+            CheckKind::TfPolicyEvaluation => "Terraform policies".to_owned(),
+        };
+        let note = if self.overridable {
+            "; can be overridden"
+        } else {
+            ""
+        };
+        let own = format!("{title}: {}{}{note}", self.status, counted(self.policies));
+        let tasks = self.tasks.iter().map(|task| {
+            let level = task.enforcement.as_ref().map(|it| format!(" ({it})"));
+            let message = task.message.as_ref().map(|it| format!(": {it}"));
+            let (level, message) = (level.unwrap_or_default(), message.unwrap_or_default());
+            format!("task {}{level} {}{message}", task.name, task.status)
+        });
+        let evaluations = (self.evaluations.iter())
+            .map(|it| format!("{} policies {}{}", it.kind, it.status, counted(it.policies)));
+        std::iter::once(own)
+            .chain(tasks)
+            .chain(evaluations)
+            .collect()
+    }
+}
+
+fn counted(counts: Option<PolicyCounts>) -> String {
+    let counts = counts.unwrap_or_default();
+    let all = [
+        (counts.passed, "passed"),
+        (counts.mandatory_failed, "mandatory failed"),
+        (counts.advisory_failed, "advisory failed"),
+        (counts.errored, "errored"),
+    ];
+    let some = all.iter().filter(|(count, _)| *count > 0);
+    let texts: Vec<_> = some
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if texts.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", texts.join(", "))
+    }
+}
+
+/// One of a run's logs.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum LogKind {
+    Plan,
+    Policy,
+    Apply,
+}

@@ -1,0 +1,305 @@
+//! Operations: a stored "make this run happen". [`advance`] is the only code that moves one.
+
+mod errands;
+mod machine;
+mod marker;
+mod spec;
+mod task;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use self::errands::Errand;
+pub use self::{
+    machine::advance,
+    marker::Marker,
+    spec::{Confirm, Kind, Require, Spec},
+    task::{Next, Report, Situation, Task},
+};
+use super::{
+    access::Via,
+    names::{OperationId, Place, RequestId, RunId},
+    run::Run,
+    text::cut,
+};
+
+/// Characters of the caller's message that go to TFE, so that no limit there cuts the marker off.
+const LONGEST_MESSAGE: usize = 400;
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    /// There is no run yet.
+    Pending,
+    Running,
+    /// For a person.
+    Waiting,
+    Succeeded,
+    Failed,
+    Canceled,
+}
+
+impl State {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Canceled)
+    }
+}
+
+/// Why an operation ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Applied,
+    /// No changes, a speculative plan, or a plan that was to be saved.
+    PlanFinished,
+    /// A destroy found no configuration, and was told to allow that.
+    NothingToDestroy,
+    RunErrored,
+    /// The run ended in a status that runbell does not know.
+    UnknownStatus,
+    MissingConfiguration,
+    RequirementsMissing,
+    /// TFE refused to create the run.
+    Refused,
+    DeadlinePassed,
+    /// Somebody discarded or canceled the run.
+    RunStopped,
+    /// Somebody canceled the operation.
+    Canceled,
+}
+
+impl Reason {
+    fn state(self) -> State {
+        match self {
+            Self::Applied | Self::PlanFinished | Self::NothingToDestroy => State::Succeeded,
+            Self::RunStopped | Self::Canceled => State::Canceled,
+            _ => State::Failed,
+        }
+    }
+}
+
+pub type Outputs = BTreeMap<String, serde_json::Value>;
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub id: OperationId,
+    pub place: Place,
+    pub spec: Spec,
+    pub created_by: String,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// Rises whenever there is something new to show.
+    pub version: u32,
+    pub state: State,
+    pub reason: Option<Reason>,
+    /// What it waits for, or why it ended, in words.
+    pub detail: Option<String>,
+    pub warnings: Vec<String>,
+    /// Why `auto` has become `manual` for the current run.
+    pub held: Option<String>,
+    pub outputs: Option<Outputs>,
+    pub proof: Option<Proof>,
+    stage: Stage,
+    pace: Backoff,
+    attempts: Vec<Attempt>,
+    errands: BTreeMap<RunId, Errand>,
+    cancellation: Option<Cancellation>,
+    /// The current run's version, as last seen.
+    seen: u32,
+}
+
+/// What later tells whether a success still stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    pub run: RunId,
+    /// By our clock.
+    pub asked_at: Timestamp,
+    /// By TFE's clock.
+    pub ended_at: Timestamp,
+    /// The run that had written the workspace's state by then.
+    pub state_by: Option<RunId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Stage {
+    /// Behind the workspace's earlier applies and destroys.
+    InLine,
+    /// Holding the run for `require`, or before a retry.
+    Preparing,
+    Ready,
+    /// The intent is stored and TFE is being asked. Found at rest, it means a crash.
+    Asking,
+    /// Looking for a run whose creation had no clear answer.
+    Settling,
+    Following,
+    /// Waiting for the outputs.
+    Collecting(Reason),
+    Ended,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Backoff {
+    since: Timestamp,
+    tries: u32,
+    not_before: Timestamp,
+}
+
+impl Backoff {
+    fn from(now: Timestamp) -> Self {
+        Self {
+            since: now,
+            tries: 0,
+            not_before: now,
+        }
+    }
+}
+
+/// One run that is meant to exist. A retry is a new attempt, with a marker of its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Attempt {
+    nonce: String,
+    began_at: Timestamp,
+    /// Requests that may have created a run.
+    asks: u32,
+    run: Option<RunId>,
+    /// When to look once more for a twin, which may send no webhook.
+    sweep_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cancellation {
+    pub by: String,
+    pub via: Via,
+    pub comment: Option<String>,
+}
+
+/// What a request that names a revision comes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    Created,
+    /// The same revision is under way.
+    Joined,
+    /// The same revision is applied, and nothing has been since.
+    Unchanged,
+}
+
+impl Operation {
+    pub fn new(id: OperationId, place: Place, spec: Spec, by: String, now: Timestamp) -> Self {
+        Self {
+            id,
+            place,
+            spec,
+            created_by: by,
+            created_at: now,
+            updated_at: now,
+            finished_at: None,
+            version: 1,
+            state: State::Pending,
+            reason: None,
+            detail: None,
+            warnings: Vec::new(),
+            held: None,
+            outputs: None,
+            proof: None,
+            stage: Stage::InLine,
+            pace: Backoff::from(now),
+            attempts: Vec::new(),
+            errands: BTreeMap::new(),
+            cancellation: None,
+            seen: 0,
+        }
+    }
+
+    /// Oldest first.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = &RunId> {
+        self.attempts.iter().flat_map(|attempt| &attempt.run)
+    }
+
+    /// The requests whose outcomes [`advance`] needs to see.
+    pub fn requests(&self) -> impl Iterator<Item = &RequestId> {
+        self.errands.values().map(|errand| &errand.request)
+    }
+
+    /// Whether a person has to confirm the current run.
+    pub fn confirm(&self) -> Confirm {
+        if self.held.is_some() {
+            Confirm::Manual
+        } else {
+            self.spec.confirm
+        }
+    }
+
+    /// The first cancellation stands.
+    pub fn cancel(&mut self, cancellation: Cancellation) {
+        self.cancellation.get_or_insert(cancellation);
+    }
+
+    pub fn run_message(&self, marker: &Marker) -> String {
+        let default = || format!("{} by {}", self.spec.kind, self.created_by);
+        let message = self.spec.message.clone().unwrap_or_else(default);
+        format!("{} {marker}", cut(&message, LONGEST_MESSAGE))
+    }
+
+    /// Whether a request of ours made `run` although another run, or none, is wanted.
+    ///
+    /// A marker alone does not say so, since a person can queue a run with a copied message.
+    pub fn has_twin(&self, run: &Run) -> bool {
+        self.attempts.iter().any(|attempt| {
+            let is_spare = match &attempt.run {
+                Some(wanted) => attempt.asks > 1 && *wanted != run.id,
+                None => attempt.asks > 0 && self.stage == Stage::Ended,
+            };
+            is_spare && self.is_marked(run, attempt)
+        })
+    }
+
+    fn is_marked(&self, run: &Run, attempt: &Attempt) -> bool {
+        run.facts.workspace_id == self.place.id && run.marker() == Some(self.marker(attempt))
+    }
+
+    fn marker(&self, attempt: &Attempt) -> Marker {
+        Marker {
+            operation: self.id.clone(),
+            nonce: attempt.nonce.clone(),
+        }
+    }
+
+    /// What `wanted` comes to if this is the workspace's newest apply or destroy. `Unchanged`
+    /// holds only if nothing else has been applied since. The error names an option that differs.
+    pub fn admit(&self, wanted: &Spec) -> Result<Admission, &'static str> {
+        if wanted.revision.is_none() || wanted.revision != self.spec.revision {
+            return Ok(Admission::Created);
+        }
+        let was_partial = !self.spec.targets.is_empty() && self.spec.targets != wanted.targets;
+        match self.state {
+            State::Succeeded if !was_partial => Ok(Admission::Unchanged),
+            // One that is being canceled will not deliver the revision.
+            state if state.is_final() || self.cancellation.is_some() => Ok(Admission::Created),
+            _ => self
+                .spec
+                .differs_from(wanted)
+                .map_or(Ok(Admission::Joined), Err),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What an operation is asked to do.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::domain::{access::Scope, figures::Guards, names::ConfigurationId, time::Span};
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[schema(as = OperationKind)]
+pub enum Kind {
+    #[default]
+    Apply,
+    Destroy,
+    /// Speculative, unless the plan is saved.
+    Plan,
+    /// Updates the state alone.
+    Refresh,
+}
+
+impl Kind {
+    /// Whether it waits for the workspace's earlier applies and destroys.
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Apply | Self::Destroy)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirm {
+    #[default]
+    Manual,
+    Auto,
+}
+
+/// What the workspace must have before the run is created. Sets go by name or id.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Require {
+    pub variable_sets: Vec<String>,
+    pub policy_sets: Vec<String>,
+    /// The workspace's own, or inherited.
+    pub variables: Vec<String>,
+    /// An uploaded configuration. By default, whenever anything else is required.
+    pub configuration: Option<bool>,
+    /// How long to hold the run; 10m by default.
+    pub timeout: Option<Span>,
+}
+
+impl Require {
+    pub fn needs_configuration(&self) -> bool {
+        self.configuration.unwrap_or(self.names_anything())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.names_anything() && !self.needs_configuration()
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.timeout.map_or(Duration::from_mins(10), |span| span.0)
+    }
+
+    fn names_anything(&self) -> bool {
+        [&self.variable_sets, &self.policy_sets, &self.variables]
+            .iter()
+            .any(|names| !names.is_empty())
+    }
+}
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub kind: Kind,
+    pub confirm: Confirm,
+    pub guards: Guards,
+    pub revision: Option<String>,
+    pub message: Option<String>,
+    pub targets: Vec<String>,
+    pub replace: Vec<String>,
+    /// They may be secret, so they go to TFE and nowhere else.
+    pub variables: BTreeMap<String, serde_json::Value>,
+    pub save_plan: bool,
+    pub configuration: Option<ConfigurationId>,
+    /// Of the archive, if runbell uploaded `configuration`.
+    pub configuration_digest: Option<String>,
+    pub allow_missing_configuration: bool,
+    pub require: Require,
+    pub retries: u32,
+    pub retry_delay: Duration,
+    pub retry_max_delay: Duration,
+    pub deadline: Option<Duration>,
+}
+
+impl Spec {
+    /// What it takes to start the operation, or to join it.
+    pub fn scopes(&self) -> impl Iterator<Item = Scope> {
+        let runs_own_code = self.configuration.is_some() || !self.variables.is_empty();
+        [
+            (Scope::Operate, true),
+            (Scope::Approve, self.confirms_itself()),
+            (Scope::Destroy, self.kind == Kind::Destroy),
+            (Scope::Configure, runs_own_code),
+        ]
+        .into_iter()
+        .filter_map(|(scope, is_needed)| is_needed.then_some(scope))
+    }
+
+    pub fn confirms_itself(&self) -> bool {
+        self.confirm == Confirm::Auto && self.kind != Kind::Plan
+    }
+
+    pub fn is_plan_only(&self) -> bool {
+        self.kind == Kind::Plan && !self.save_plan
+    }
+
+    /// The first option in which two requests differ. The message is none: it changes no outcome.
+    pub fn differs_from(&self, other: &Self) -> Option<&'static str> {
+        let is_same_upload = self.configuration_digest.is_some()
+            && self.configuration_digest == other.configuration_digest;
+        let retrying = |it: &Self| (it.retries, it.retry_delay, it.retry_max_delay);
+        [
+            ("confirm", self.confirm == other.confirm),
+            ("guards", self.guards == other.guards),
+            ("targets", self.targets == other.targets),
+            ("replace", self.replace == other.replace),
+            ("variables", self.variables == other.variables),
+            ("save_plan", self.save_plan == other.save_plan),
+            (
+                "configuration_version",
+                is_same_upload || self.configuration == other.configuration,
+            ),
+            ("require", self.require == other.require),
+            ("retries", retrying(self) == retrying(other)),
+            ("deadline", self.deadline == other.deadline),
+        ]
+        .into_iter()
+        .find_map(|(option, is_same)| (!is_same).then_some(option))
+    }
+}

@@ -1,0 +1,104 @@
+//! Who decided what about a run, through runbell or in TFE.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Run, Step};
+use crate::domain::{
+    access::Via,
+    action::{Action, Decision},
+    status::{Phase, Status},
+    time::TimeExt,
+};
+
+/// TFE's flags do not change until an accepted action takes effect, which it has by then.
+const TIME_TO_TAKE_EFFECT: Duration = Duration::from_mins(1);
+
+/// Those made through runbell.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Decisions {
+    pub accepted: Vec<Decision>,
+    /// Sent to TFE, whose webhook can arrive before its answer does.
+    pub asking: Option<Decision>,
+}
+
+impl Run {
+    /// Whether the run waits for a person and nobody is known to have decided.
+    pub fn needs_person(&self) -> bool {
+        self.phase.waits_for_a_person() && !self.schedule.decided
+    }
+
+    /// Whether it is yet to be found out what came of asking TFE to act.
+    pub fn has_action_in_doubt(&self) -> bool {
+        self.decisions.asking.is_some()
+    }
+
+    /// Oldest first. Those made in TFE are told from where the run went next.
+    pub fn decisions(&self) -> Vec<Decision> {
+        let Decisions { accepted, asking } = &self.decisions;
+        let is_ours = |seen: &Decision| {
+            accepted
+                .iter()
+                .chain(asking)
+                .any(|ours| match (ours.action, seen.action) {
+                    (Action::Override, Action::Override) => ours.status == seen.status,
+                    (Action::ForceCancel, Action::Cancel) => true,
+                    (ours, seen) => ours == seen,
+                })
+        };
+        let steps = self.timeline.steps();
+        let mut all = accepted.clone();
+        for (index, step) in steps.iter().enumerate() {
+            let later = steps.get(index + 1..).unwrap_or_default();
+            let is_new = |seen: &Decision| {
+                !is_ours(seen)
+                    && (seen.action == Action::Override
+                        || all.iter().all(|it| it.action != seen.action))
+            };
+            let seen = decision_in_tfe(step, later).filter(is_new);
+            all.extend(seen);
+        }
+        // Stable, and by the second: TFE's times have no finer part.
+        all.sort_by_key(|decision| decision.at.as_second());
+        all
+    }
+
+    /// Whether TFE has accepted an action in `status` that its flags may not show yet.
+    pub fn forestalls(&self, action: Action, status: &Status, now: Timestamp) -> bool {
+        self.decisions.accepted.last().is_some_and(|last| {
+            // An override takes effect at once.
+            let is_next_step = last.action == Action::Override
+                || (last.action, action) == (Action::Cancel, Action::ForceCancel);
+            !is_next_step && last.status == *status && !has_taken_effect(last, now)
+        })
+    }
+}
+
+pub(super) fn has_taken_effect(decision: &Decision, now: Timestamp) -> bool {
+    now.elapsed_since(decision.at) > TIME_TO_TAKE_EFFECT
+}
+
+fn decision_in_tfe(step: &Step, later: &[Step]) -> Option<Decision> {
+    let next = later.first()?;
+    let action = match (step.phase, next.phase) {
+        (_, Phase::Discarded) => Action::Discard,
+        (_, Phase::Canceled) => Action::Cancel,
+        (Phase::NeedsConfirmation, Phase::Applying | Phase::Applied) => Action::Confirm,
+        (Phase::NeedsOverride, Phase::Errored | Phase::Unknown) => return None,
+        (Phase::NeedsOverride, _) => Action::Override,
+        _ => return None,
+    };
+    // A read can have put steps, which name nobody, before the webhook's.
+    let mut same_phase = later.iter().take_while(|it| it.phase == next.phase);
+    Some(Decision {
+        action,
+        by: same_phase.find_map(|it| it.by.clone()),
+        via: Via::Tfe,
+        comment: None,
+        status: step.status.clone(),
+        at: next.at,
+    })
+}

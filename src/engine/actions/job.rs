@@ -1,0 +1,271 @@
+//! Carries out a run's open requests, in order: read, judge, store the intent, ask, store the answer.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    domain::{
+        access::Via,
+        action::{Action, Decision, Refusal, Request, Wish},
+        details::{Check, CheckKind},
+        figures::{Figures, Guards},
+        names::RunId,
+        run::{Observation, Run, Snapshot},
+        time::TimeExt,
+    },
+    engine::{Engine, Error, Result, change::Change, jobs::Done},
+    store::Lease,
+    tfe::{self, Priority, Session, optional},
+};
+
+/// Between an unclear answer and the look at what came of it.
+const BEFORE_LOOKING: Duration = Duration::from_millis(500);
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_mins(1);
+
+pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
+    let id: RunId = lease.job.subject.parse()?;
+    loop {
+        let mut reader = engine.store.read();
+        let Some(request) = reader.open_requests(&id).await?.into_iter().next() else {
+            return Ok(None);
+        };
+        let run = reader.run(&id).await?;
+        let priority = if request.via == Via::Operation {
+            Priority::Active
+        } else {
+            Priority::Person
+        };
+        let session = run
+            .as_ref()
+            .and_then(|run| engine.tfe.session(run.workspace.organization(), priority));
+        let job = Job {
+            engine: &engine,
+            lease: &lease,
+            request,
+        };
+        let pause = match run.zip(session) {
+            Some((run, session)) => job.carry_out(session, &run).await?,
+            None => {
+                job.settle(Err(Refusal::Forbidden(format!(
+                    "runbell can no longer read {id}"
+                ))))
+                .await?
+            }
+        };
+        if pause.is_some() || engine.stopping.is_cancelled() {
+            return Ok(Some(Timestamp::now().plus(pause.unwrap_or_default())));
+        }
+    }
+}
+
+struct Job<'a> {
+    engine: &'a Engine,
+    lease: &'a Lease,
+    request: Request,
+}
+
+/// How long to leave a request that is still open.
+type Pause = Result<Option<Duration>>;
+
+impl Job<'_> {
+    async fn carry_out(mut self, session: Session<'_>, run: &Run) -> Pause {
+        let fresh = match self.read(session, run).await {
+            Ok(fresh) => fresh,
+            Err(error) if self.request.in_doubt.is_some() && error.is_passing() => {
+                return Ok(self.look_later());
+            }
+            Err(error) => return self.settle(Err(refusal(&error))).await,
+        };
+        let Fresh { snapshot, checks } = fresh;
+        let earlier = self.request.in_doubt.clone();
+        if let Some(earlier) = earlier.clone() {
+            match self.took_effect(session, &earlier, &snapshot).await {
+                Ok(true) => return self.settle(Ok(earlier)).await,
+                Ok(false) => {}
+                Err(_) => return Ok(self.look_later()),
+            }
+        }
+        let Some(decision) = self.intend(run.version, snapshot, &checks).await? else {
+            return Ok(None);
+        };
+
+        let comment = self.request.comment_for_tfe(&decision);
+        match session
+            .act(&run.id, decision.action, &checks, &comment)
+            .await
+        {
+            Ok(()) => self.settle(Ok(decision)).await,
+            Err(tfe::Error::Unclear(cause)) => {
+                tracing::warn!(run = %run.id, %cause, "an action had no clear answer; finding out what came of it");
+                Ok(Some(BEFORE_LOOKING))
+            }
+            // What stood in the way may be our own earlier request, arriving late.
+            Err(_) if earlier.is_some() => Ok(Some(BEFORE_LOOKING)),
+            Err(error) if error.is_conflict() => self.explain_conflict(session, &decision).await,
+            Err(error) => self.settle(Err(refusal(&error))).await,
+        }
+    }
+
+    async fn read(
+        &self,
+        session: Session<'_>,
+        run: &Run,
+    ) -> std::result::Result<Fresh, tfe::Error> {
+        let mut full = session.full_run(&run.id).await?;
+        let mut checks = Vec::new();
+        if self.request.wish == Wish::Do(Action::Override) {
+            for kind in [
+                CheckKind::PolicyCheck,
+                CheckKind::TaskStage,
+                CheckKind::TfPolicyEvaluation,
+            ] {
+                checks.extend(optional(session.checks(&full, kind).await)?.unwrap_or_default());
+            }
+        }
+        if self.request.guards != Guards::default() {
+            full.snapshot.figures = Some(Figures {
+                plan: optional(session.plan(&full).await)?.flatten(),
+                cost: optional(session.cost(&full).await)?.flatten(),
+            });
+        }
+        Ok(Fresh {
+            snapshot: full.snapshot,
+            checks,
+        })
+    }
+
+    /// TFE keeps the comment with the action. Without the comments, a run that has moved has to do.
+    async fn took_effect(
+        &self,
+        session: Session<'_>,
+        asked: &Decision,
+        fresh: &Snapshot,
+    ) -> std::result::Result<bool, tfe::Error> {
+        let found = optional(
+            session
+                .has_comment_of(&fresh.run_id, &self.request.id)
+                .await,
+        )?;
+        Ok(found.unwrap_or_else(|| {
+            let phase = self
+                .engine
+                .rules
+                .statuses
+                .phase(&fresh.status, fresh.flags.confirmable);
+            fresh.status != asked.status && asked.action.leads_to(phase)
+        }))
+    }
+
+    /// Records the read and, if it allows the action, the intent. Otherwise settles the request.
+    async fn intend(
+        &mut self,
+        version_before: u32,
+        fresh: Snapshot,
+        checks: &[Check],
+    ) -> Result<Option<Decision>> {
+        let id = self.request.run.clone();
+        let mut change = Change::begin_holding(self.engine, self.lease).await?;
+        // Its maker may have withdrawn it during the read.
+        match change.tx.request(&self.request.id).await? {
+            Some(request) if request.outcome.is_none() => self.request = request,
+            _ => return Ok(None),
+        }
+        change
+            .observe(&id, Observation::read(fresh.clone(), Some(version_before)))
+            .await?;
+        let now = change.now;
+        let run = change
+            .run(&id)
+            .await?
+            .cloned()
+            .ok_or(Error::NotHeardOf(id.clone()))?;
+        let owner = match run.marker() {
+            Some(marker) => change.tx.operation(&marker.operation).await?,
+            None => None,
+        };
+        let is_twin = owner.is_some_and(|owner| owner.has_twin(&run));
+
+        let verdict = self
+            .request
+            .judge(&run, &fresh, checks, now)
+            .and_then(|decision| match decision.action {
+                Action::Confirm if is_twin => Err(Refusal::NotAllowed(format!(
+                    "{id} is a duplicate that its operation is about to discard"
+                ))),
+                _ if !self.request.may_ask(now) => Err(Refusal::Failed(
+                    "TFE did not take the action in time; nothing was done".to_owned(),
+                )),
+                _ => Ok(decision),
+            });
+        match &verdict {
+            Ok(decision) => {
+                self.request.asks += 1;
+                self.request.in_doubt = Some(decision.clone());
+                change.tx.save_request(&self.request).await?;
+                change
+                    .observe(&id, Observation::Asking(decision.clone()))
+                    .await?;
+            }
+            Err(_) => {
+                change.observe(&id, Observation::Answered(None)).await?;
+                change.settle(self.request.clone(), verdict.clone()).await?;
+            }
+        }
+        change.commit().await?;
+        Ok(verdict.ok())
+    }
+
+    /// A 409 means that our read was out of date, so read again.
+    async fn explain_conflict(self, session: Session<'_>, decision: &Decision) -> Pause {
+        let id = &self.request.run;
+        let mut status = decision.status.clone();
+        if let Ok(snapshot) = session.run(id).await {
+            status = snapshot.status.clone();
+            self.engine
+                .record(vec![(id.clone(), Observation::read(snapshot, None))])
+                .await?;
+        }
+        let done = decision.action.done();
+        let refusal = Refusal::NotAllowed(format!(
+            "{id} cannot be {done}: somebody in TFE was first, or the run has moved on; its status is `{status}`"
+        ));
+        self.settle(Err(refusal)).await
+    }
+
+    fn look_later(&self) -> Option<Duration> {
+        let waited = Timestamp::now().elapsed_since(self.request.made_at);
+        Some((waited / 4).clamp(BEFORE_LOOKING, LONGEST_BETWEEN_LOOKS))
+    }
+
+    async fn settle(self, result: std::result::Result<Decision, Refusal>) -> Pause {
+        let (run, by) = (&self.request.run, &self.request.by);
+        let mut change = Change::begin_holding(self.engine, self.lease).await?;
+        change
+            .observe(run, Observation::Answered(result.clone().ok()))
+            .await?;
+        change.settle(self.request.clone(), result.clone()).await?;
+        change.commit().await?;
+        match result {
+            Ok(decision) => {
+                tracing::info!(%run, %by, action = <&str>::from(decision.action), "TFE accepted an action")
+            }
+            Err(refusal) => tracing::info!(%run, %by, %refusal, "an action was not taken"),
+        }
+        Ok(None)
+    }
+}
+
+struct Fresh {
+    snapshot: Snapshot,
+    checks: Vec<Check>,
+}
+
+fn refusal(error: &tfe::Error) -> Refusal {
+    match error {
+        tfe::Error::NotFound => Refusal::Forbidden(
+            "TFE has no such run, or runbell's TFE token may not do this to it (an organization token never may)".to_owned(),
+        ),
+        _ => Refusal::Failed(error.to_string()),
+    }
+}

@@ -1,0 +1,97 @@
+//! Finding the runs that a commit started. Webhooks do not name the commit, so TFE is asked.
+
+use std::collections::BTreeSet;
+
+use super::{Engine, Error, Result, keys::require, promptly};
+use crate::{
+    api,
+    domain::{
+        access::{Caller, Scope},
+        names::{CommitSha, Organization},
+        run::{Observation, Snapshot},
+    },
+    tfe::{self, Priority, RunQuery},
+};
+
+impl Engine {
+    /// Tracks them from now on.
+    pub async fn runs_of_commit(
+        &self,
+        caller: &Caller,
+        sha: &CommitSha,
+        query: api::CommitQuery,
+    ) -> Result<api::CommitRuns> {
+        require(caller, Scope::Read)?;
+        let mut found = promptly(async {
+            let mut found = Vec::new();
+            for organization in self.organizations_to_search(query.organization).await? {
+                if caller.may_see_in(&organization) {
+                    found.extend(self.search(&organization, sha).await?);
+                }
+            }
+            Ok(found)
+        })
+        .await?;
+        found.retain(|run| run.workspace.as_ref().is_some_and(|it| caller.sees(it)));
+
+        let ids: BTreeSet<_> = found.iter().map(|run| run.run_id.clone()).collect();
+        let reads = found
+            .into_iter()
+            .map(|run| (run.run_id.clone(), Observation::read(run, None)));
+        self.record(reads.collect()).await?;
+        let mut runs = self.store.read().runs(&Vec::from_iter(&ids)).await?;
+        runs.sort_by_key(|run| run.facts.created_at);
+        Ok(api::CommitRuns {
+            runs: runs.iter().map(api::Run::summary).collect(),
+        })
+    }
+
+    async fn organizations_to_search(
+        &self,
+        asked: Option<Organization>,
+    ) -> Result<BTreeSet<Organization>> {
+        if let Some(organization) = asked {
+            return Ok([organization].into());
+        }
+        let sessions = self.tfe.sessions(Priority::Person);
+        if sessions.is_empty() {
+            return Err(Error::NoTfeToken("any organization".to_owned()));
+        }
+        let mut all = BTreeSet::new();
+        for session in sessions {
+            all.extend(session.organizations().await?);
+        }
+        all.retain(|organization| self.tfe.session(organization, Priority::Person).is_some());
+        Ok(all)
+    }
+
+    async fn search(&self, organization: &Organization, sha: &CommitSha) -> Result<Vec<Snapshot>> {
+        let session = self.session(organization, Priority::Person)?;
+        let mut found = Vec::new();
+        for plan_only in [false, true] {
+            let query = RunQuery {
+                commit: Some(sha.clone()),
+                plan_only,
+                ..RunQuery::default()
+            };
+            let mut next = Some(1);
+            while let Some(number) = next {
+                let page = match session
+                    .organization_runs(organization, &query, number)
+                    .await
+                {
+                    Err(tfe::Error::NotFound) => Err(Error::NotFound(format!(
+                        "TFE does not list the runs of {organization}: that needs v202409-1 or later, and a token for it"
+                    ))),
+                    page => page.map_err(Error::from),
+                }?;
+                next = page.next_page;
+                for mut run in page.runs {
+                    session.name_workspace(&mut run).await?;
+                    found.push(run);
+                }
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,177 @@
+//! Explaining a run: read from TFE on demand, and kept until the run changes.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{Engine, Result, keys::require, promptly};
+use crate::{
+    api::{Details, Part, Run as RunJson, UnreadablePart},
+    domain::{
+        access::{Caller, Scope},
+        action::Action,
+        details::CheckKind,
+        names::RunId,
+        run::{Observation, Run},
+        status::Phase,
+    },
+    tfe::{self, Priority, Session},
+};
+
+const MOST_KEPT: usize = 2000;
+/// A queue shortens, and checks advance, with no webhook to say that the run has changed.
+const WHILE_AT_WORK: Duration = Duration::from_secs(15);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// The lock makes callers who come at once share one read.
+pub type Cache = quick_cache::sync::Cache<RunId, Arc<Mutex<Option<Kept>>>>;
+
+pub fn cache() -> Cache {
+    Cache::new(MOST_KEPT)
+}
+
+pub struct Kept {
+    details: Details,
+    until: Option<Instant>,
+}
+
+impl Engine {
+    pub async fn details(&self, caller: &Caller, id: &RunId) -> Result<Details> {
+        require(caller, Scope::Read)?;
+        let run = self.known_run(caller, id).await?;
+        promptly(self.explain(run, Priority::Person)).await
+    }
+
+    /// What cannot be read is marked so, and is no error.
+    pub(super) async fn explain(&self, run: Run, priority: Priority) -> Result<Details> {
+        let Ok(slot) = self.details.get_or_insert_with(&run.id, || {
+            Ok::<_, std::convert::Infallible>(Arc::default())
+        });
+        let mut slot = slot.lock().await;
+        // Whoever held the lock may have learnt more of the run.
+        let run = self.store.read().run(&run.id).await?.unwrap_or(run);
+        let is_current = |kept: &&Kept| {
+            kept.details.run.version == run.version
+                && kept.until.is_none_or(|until| Instant::now() < until)
+        };
+        if let Some(kept) = slot.as_ref().filter(is_current) {
+            // Whether it is stale or stuck changes without a new version.
+            return Ok(Details {
+                run: RunJson::with_timeline(&run),
+                ..kept.details.clone()
+            });
+        }
+
+        let mut gathered = Gathered {
+            details: Details::bare(RunJson::with_timeline(&run)),
+            may_mend: false,
+        };
+        match self.session(run.workspace.organization(), priority) {
+            Ok(session) => self.gather(session, &run, &mut gathered).await?,
+            Err(error) => gathered.details.unreadable.push(UnreadablePart {
+                part: Part::Run,
+                reason: error.to_string(),
+            }),
+        }
+        let Gathered { details, may_mend } = gathered;
+        let is_at_rest =
+            (details.run.is_final || details.run.needs_person) && details.unreadable.is_empty();
+        let lifetime = if may_mend {
+            Some(AFTER_FAILURE)
+        } else {
+            (!is_at_rest).then_some(WHILE_AT_WORK)
+        };
+        *slot = Some(Kept {
+            details: details.clone(),
+            until: lifetime.map(|it| Instant::now() + it),
+        });
+        Ok(details)
+    }
+
+    async fn gather(&self, session: Session<'_>, before: &Run, into: &mut Gathered) -> Result<()> {
+        let Some(full) = into.take(Part::Run, session.full_run(&before.id).await.map(Some)) else {
+            return Ok(());
+        };
+        let fresh = &full.snapshot;
+        self.record(vec![(
+            before.id.clone(),
+            Observation::read(fresh.clone(), Some(before.version)),
+        )])
+        .await?;
+        let run = self
+            .store
+            .read()
+            .run(&before.id)
+            .await?
+            .unwrap_or_else(|| before.clone());
+        into.details.run = RunJson::with_timeline(&run);
+        // If a webhook overtook the read, what follows describes the run as it was.
+        into.may_mend |= run.status != fresh.status;
+
+        let hurried = session.in_a_hurry();
+        let error = async {
+            match run.phase {
+                Phase::Errored => session.error_extract(&full).await,
+                _ => Ok(None),
+            }
+        };
+        let (waiting, plan, cost, commit, error, policies, stages, evaluations) = tokio::join!(
+            hurried.why_waiting(run.workspace.organization(), fresh),
+            session.plan(&full),
+            session.cost(&full),
+            session.commit(&full),
+            error,
+            session.checks(&full, CheckKind::PolicyCheck),
+            session.checks(&full, CheckKind::TaskStage),
+            session.checks(&full, CheckKind::TfPolicyEvaluation),
+        );
+        into.details.waiting = into.take(Part::Waiting, waiting);
+        into.details.plan = into.take(Part::Plan, plan);
+        into.details.cost = into.take(Part::Cost, cost);
+        into.details.commit = into.take(Part::Commit, commit);
+        into.details.error = into.take(Part::Error, error);
+        let checks = [
+            into.take(Part::TfPolicyEvaluations, evaluations),
+            into.take(Part::TaskStages, stages),
+            into.take(Part::PolicyChecks, policies),
+        ];
+        into.details.checks = checks.concat();
+
+        let can_override = into.details.checks.iter().any(|check| check.overridable);
+        let on_run = [
+            Action::Confirm,
+            Action::Discard,
+            Action::Cancel,
+            Action::ForceCancel,
+        ];
+        let allowed = on_run
+            .into_iter()
+            .filter(|action| fresh.flags.allows(*action));
+        into.details.allows = (allowed.chain(can_override.then_some(Action::Override)))
+            .filter(|action| !run.forestalls(*action, &fresh.status, jiff::Timestamp::now()))
+            .collect();
+        Ok(())
+    }
+}
+
+struct Gathered {
+    details: Details,
+    /// Asking again soon may give a better answer.
+    may_mend: bool,
+}
+
+impl Gathered {
+    fn take<T: Default>(&mut self, part: Part, read: std::result::Result<T, tfe::Error>) -> T {
+        read.unwrap_or_else(|error| {
+            self.may_mend |= error.is_passing();
+            let reason = match error {
+                tfe::Error::NotFound => "runbell's TFE token may not read it".to_owned(),
+                other => other.to_string(),
+            };
+            self.details
+                .unreadable
+                .push(UnreadablePart { part, reason });
+            T::default()
+        })
+    }
+}

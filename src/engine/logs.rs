@@ -1,0 +1,89 @@
+//! A run's logs, passed on as plain text. Their signed URLs stay here.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Engine, Result, keys::require, promptly};
+use crate::{
+    api::{LogKind, LogPart, LogQuery},
+    domain::{
+        access::{Caller, Scope},
+        names::RunId,
+        run::{Observation, Run},
+        status::Phase,
+    },
+    tfe::{FullRun, Priority, Session},
+};
+
+const MOST_KEPT: usize = 200;
+/// Following a log costs one call to the API in this time; the log itself comes from elsewhere.
+const LIFETIME: Duration = Duration::from_secs(10);
+
+/// With the run's version and the time of the read.
+pub type Cache = quick_cache::sync::Cache<RunId, (u32, Instant, Arc<FullRun>)>;
+
+pub fn cache() -> Cache {
+    Cache::new(MOST_KEPT)
+}
+
+impl Engine {
+    pub async fn log(
+        &self,
+        caller: &Caller,
+        id: &RunId,
+        kind: LogKind,
+        query: LogQuery,
+    ) -> Result<LogPart> {
+        require(caller, Scope::Read)?;
+        let run = self.known_run(caller, id).await?;
+        let session = self.session(run.workspace.organization(), Priority::Person)?;
+        promptly(async {
+            if kind == LogKind::Policy {
+                return self.policy_log(session, run, query.offset).await;
+            }
+            let chunk = session
+                .log(&*self.log_source(session, &run).await?, kind, query.offset)
+                .await?;
+            Ok(LogPart {
+                text: chunk.text(),
+                next: query.offset.saturating_add(chunk.size()),
+                done: chunk.is_last || (run.is_final() && chunk.size() == 0),
+            })
+        })
+        .await
+    }
+
+    /// It comes in one piece, once the checks have stopped.
+    async fn policy_log(&self, session: Session<'_>, run: Run, offset: u64) -> Result<LogPart> {
+        let details = self.explain(run, Priority::Person).await?;
+        let done = !matches!(
+            details.run.phase,
+            Phase::Queued | Phase::Planning | Phase::Checking
+        );
+        let text = match done && offset == 0 {
+            true => session.policy_log(&details.checks).await?,
+            false => String::new(),
+        };
+        Ok(LogPart {
+            next: offset.saturating_add(text.len() as u64),
+            text,
+            done,
+        })
+    }
+
+    async fn log_source(&self, session: Session<'_>, run: &Run) -> Result<Arc<FullRun>> {
+        if let Some((version, read_at, full)) = self.logs.get(&run.id)
+            && version == run.version
+            && read_at.elapsed() < LIFETIME
+        {
+            return Ok(full);
+        }
+        let full = Arc::new(session.full_run(&run.id).await?);
+        self.logs
+            .insert(run.id.clone(), (run.version, Instant::now(), full.clone()));
+        let read = Observation::read(full.snapshot.clone(), Some(run.version));
+        self.record(vec![(run.id.clone(), read)]).await?;
+        Ok(full)
+    }
+}

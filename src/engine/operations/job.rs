@@ -1,0 +1,85 @@
+//! Carries an operation on: load, advance, save, make the call that it asks for, and again.
+
+use std::sync::Arc;
+
+use super::tasks::{self, Performed};
+use crate::{
+    domain::{
+        names::OperationId,
+        operation::{Next, Operation, Situation, advance},
+        run::{Observation, Run},
+    },
+    engine::{Engine, Result, change::Change, jobs::Done, random_word},
+    store::{JobKind, Lease},
+};
+
+pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
+    let id: OperationId = lease.job.subject.parse()?;
+    let mut performed = None;
+    loop {
+        let mut change = Change::begin_holding(&engine, &lease).await?;
+        // A run can bear the marker of another installation, or of an operation long gone.
+        let Some(mut operation) = change.tx.operation(&id).await? else {
+            return Ok(None);
+        };
+        let (next, runs) = step(&engine, &mut change, &mut operation, performed.take()).await?;
+        change.commit().await?;
+
+        let Some(task) = next.task else {
+            return Ok(next.wake_at);
+        };
+        performed = Some(tasks::perform(&engine, &operation, &runs, task).await);
+    }
+}
+
+async fn step(
+    engine: &Engine,
+    change: &mut Change<'_>,
+    operation: &mut Operation,
+    performed: Option<Performed>,
+) -> Result<(Next, Vec<Run>)> {
+    let (report, reads) = performed.map(|it| (it.report, it.reads)).unzip();
+    let mut runs = change.tx.marked_runs(&operation.id).await?;
+    for snapshot in reads.unwrap_or_default() {
+        let id = snapshot.run_id.clone();
+        change
+            .observe(&id, Observation::read(snapshot, None))
+            .await?;
+        runs.retain(|run| run.id != id);
+        runs.extend(change.run(&id).await?.cloned());
+    }
+    let mut requests = Vec::new();
+    for id in operation.requests() {
+        requests.extend(change.tx.request(id).await?);
+    }
+    let first_in_line = change.tx.first_in_line(&operation.place.id).await?;
+
+    let before = operation.clone();
+    let situation = Situation {
+        now: change.now,
+        settle_time: engine.settle_time,
+        first_in_line: first_in_line.as_ref(),
+        runs: &runs,
+        requests: &requests,
+        entropy: &random_word(),
+    };
+    let next = advance(operation, report, situation);
+
+    for request in &next.requests {
+        change.add_request(request).await?;
+    }
+    if *operation != before {
+        change.tx.update_operation(operation).await?;
+        change.wake(&operation.id);
+    }
+    if operation.state != before.state {
+        change.announce_operation(operation, &runs)?;
+        tracing::debug!(operation = %operation.id, state = %operation.state, "operation moved");
+        if operation.state.is_final()
+            && let Some(first) = change.tx.first_in_line(&operation.place.id).await?
+        {
+            change.schedule(JobKind::Operation.of(first));
+        }
+    }
+    Ok((next, runs))
+}

@@ -1,0 +1,168 @@
+//! Operations: `start` admits one, `job` carries it on, and `tasks` makes its calls to TFE.
+
+mod job;
+mod start;
+mod tasks;
+mod upload;
+
+use tokio::time::{Instant, sleep_until};
+
+pub(super) use self::job::work;
+use super::{Engine, Error, Result, change::Change, keys::require, page_size, runs::wait_deadline};
+use crate::{
+    api,
+    domain::{
+        access::{Caller, Scope},
+        event::EventType,
+        glob::WorkspaceFilter,
+        names::OperationId,
+        operation::{Cancellation, Operation},
+        page::Page,
+        run::Run,
+    },
+    store::{JobKind, OperationFilter, Reader},
+};
+
+impl Engine {
+    pub async fn operation(&self, caller: &Caller, id: &OperationId) -> Result<api::Operation> {
+        require(caller, Scope::Read)?;
+        let mut reader = self.store.read();
+        let operation = visible(&mut reader, caller, id).await?;
+        describe(&mut reader, &operation).await
+    }
+
+    pub async fn list_operations(
+        &self,
+        caller: &Caller,
+        query: api::OperationsQuery,
+    ) -> Result<api::OperationPage> {
+        require(caller, Scope::Read)?;
+        let filter = OperationFilter {
+            workspaces: WorkspaceFilter {
+                organization: query.organization,
+                asked: query.workspace.0,
+                allowed: caller.workspaces.clone(),
+            },
+            states: query.state.0,
+        };
+        let (limit, mut reader) = (page_size(query.limit, 1000)?, self.store.read());
+        let found = reader
+            .list_operations(&filter, query.cursor.as_ref(), limit + 1)
+            .await?;
+        let page = Page::cut(found, limit, |it| (it.created_at, it.id.to_string()));
+        let runs = last_runs(&mut reader, &page.items).await?;
+        Ok(api::OperationPage {
+            operations: page
+                .items
+                .iter()
+                .map(|it| api::Operation::new(it, &runs))
+                .collect(),
+            next: page.next,
+        })
+    }
+
+    pub async fn wait_for_operation(
+        &self,
+        caller: &Caller,
+        id: &OperationId,
+        query: api::OperationWaitQuery,
+    ) -> Result<api::WaitedOperation> {
+        require(caller, Scope::Read)?;
+        let deadline = wait_deadline(query.timeout);
+        let mut subscription = self.signals.subjects.subscribe(id.as_str());
+        loop {
+            let mut reader = self.store.read();
+            let operation = visible(&mut reader, caller, id).await?;
+            let runs = last_runs(&mut reader, [&operation]).await?;
+            let reached = query.until.is_reached_in(operation.state);
+            let has_moved = query
+                .after_version
+                .is_some_and(|seen| operation.version > seen);
+            if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
+                return Ok(api::WaitedOperation {
+                    reached,
+                    operation: api::Operation::new(&operation, &runs),
+                });
+            }
+            let wake_at = self.watch(&runs, deadline).await?;
+            tokio::select! {
+                () = subscription.woken() => {}
+                () = sleep_until(wake_at) => {}
+                () = self.stopping.cancelled() => {}
+            }
+        }
+    }
+
+    /// Returns at once; the operation ends when its run has. Asking again changes nothing.
+    pub async fn cancel_operation(
+        &self,
+        caller: &Caller,
+        id: &OperationId,
+        remark: api::Remark,
+    ) -> Result<api::Operation> {
+        require(caller, Scope::Operate)?;
+        let comment = remark.into_comment().map_err(Error::Invalid)?;
+        let mut change = Change::begin(self).await?;
+        let mut operation = visible(&mut change.tx, caller, id).await?;
+        if operation.state.is_final() && operation.reason != Some(api::Reason::Canceled) {
+            return Err(Error::Conflict(format!(
+                "{id} has already ended: it is `{}`",
+                operation.state
+            )));
+        }
+        operation.cancel(Cancellation {
+            by: caller.name.clone(),
+            via: caller.via,
+            comment,
+        });
+        change.tx.update_operation(&operation).await?;
+        change.schedule(JobKind::Operation.of(id));
+        let answer = describe(&mut change.tx, &operation).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+}
+
+async fn visible(reader: &mut Reader, caller: &Caller, id: &OperationId) -> Result<Operation> {
+    let operation = reader.operation(id).await?;
+    operation
+        .filter(|it| caller.sees(&it.place.workspace))
+        .ok_or_else(|| {
+            Error::NotFound(format!(
+                "no operation {id} is known in the workspaces that this token may see"
+            ))
+        })
+}
+
+async fn last_runs(
+    reader: &mut Reader,
+    operations: impl IntoIterator<Item = &Operation>,
+) -> Result<Vec<Run>> {
+    let ids: Vec<_> = operations
+        .into_iter()
+        .flat_map(|it| it.runs().next_back())
+        .collect();
+    Ok(reader.runs(&ids).await?)
+}
+
+async fn describe(reader: &mut Reader, operation: &Operation) -> Result<api::Operation> {
+    Ok(api::Operation::new(
+        operation,
+        &last_runs(reader, [operation]).await?,
+    ))
+}
+
+impl Change<'_> {
+    fn announce_operation(&mut self, operation: &Operation, runs: &[Run]) -> Result<()> {
+        let (kind, data) = (
+            EventType::Operation(operation.state),
+            api::Operation::new(operation, runs),
+        );
+        self.emit(
+            kind,
+            operation.id.as_str(),
+            &operation.place.workspace,
+            &data,
+        )
+    }
+}

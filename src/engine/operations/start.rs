@@ -1,0 +1,135 @@
+//! Starting an operation, unless its revision is applied or under way.
+
+use super::{describe, upload::digest_memo};
+use crate::{
+    api,
+    domain::{
+        access::Caller,
+        names::{Place, WorkspaceRef},
+        operation::{Admission, Operation, Spec},
+    },
+    engine::{
+        Engine, Error, IdempotencyKey, Result, change::Change, keys::require, promptly, random_word,
+    },
+    store::JobKind,
+    tfe::{self, Priority},
+};
+
+impl Engine {
+    pub async fn start_operation(
+        &self,
+        caller: &Caller,
+        request: api::OperationRequest,
+        key: &IdempotencyKey,
+    ) -> Result<api::Operation> {
+        let spec = request.spec().map_err(Error::Invalid)?;
+        spec.scopes().try_for_each(|scope| require(caller, scope))?;
+        let workspace = (request.workspace.as_ref()).ok_or_else(|| {
+            Error::Invalid("workspace: give organization/name, or the workspace's id".to_owned())
+        })?;
+        self.require_writes()?;
+
+        let replay = key.of(caller, &request)?;
+        if let Some(answer) = replay.first_answer(&mut self.store.read()).await? {
+            return Ok(answer);
+        }
+        let place = promptly(self.find_workspace(caller, workspace)).await?;
+        let is_forced = request.force || promptly(self.has_state_moved_on(&place, &spec)).await?;
+
+        let mut change = Change::begin(self).await?;
+        if let Some(answer) = replay.first_answer(&mut change.tx).await? {
+            return Ok(answer);
+        }
+        let (operation, admission) = change.admit(place, spec, &caller.name, is_forced).await?;
+        let answer = api::Operation {
+            admission: Some(admission),
+            ..describe(&mut change.tx, &operation).await?
+        };
+        replay.remember(&mut change, &answer).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+
+    /// An id does not tell its organization, so each token is tried in turn.
+    pub(in crate::engine) async fn find_workspace(
+        &self,
+        caller: &Caller,
+        workspace: &WorkspaceRef,
+    ) -> Result<Place> {
+        let not_found = || {
+            Error::NotFound(format!(
+                "there is no workspace {workspace} that both this token and runbell's TFE token may see"
+            ))
+        };
+        let sessions = match workspace {
+            WorkspaceRef::Name(name) if !caller.sees(name) => return Err(not_found()),
+            WorkspaceRef::Name(name) => vec![self.session(name.organization(), Priority::Person)?],
+            WorkspaceRef::Id(_) => self.tfe.sessions(Priority::Person),
+        };
+        let mut failure = None;
+        for session in sessions {
+            match session.workspace(workspace).await {
+                Ok(place) if caller.sees(&place.workspace) => return Ok(place),
+                Ok(_) | Err(tfe::Error::NotFound) => failure = failure.or(Some(not_found())),
+                Err(error) => failure = Some(error.into()),
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::NoTfeToken(workspace.to_string())))
+    }
+
+    /// Before a request is called a no-op: an apply of which no webhook came has left its mark here.
+    pub(in crate::engine) async fn has_state_moved_on(
+        &self,
+        place: &Place,
+        spec: &Spec,
+    ) -> Result<bool> {
+        let last = self.store.read().last_in_line(&place.id).await?;
+        let done = last.filter(|last| last.admit(spec) == Ok(Admission::Unchanged));
+        let Some(proof) = done.and_then(|done| done.proof) else {
+            return Ok(false);
+        };
+        let session = self.session(place.workspace.organization(), Priority::Person)?;
+        let written_by = session
+            .state(&place.id)
+            .await?
+            .and_then(|state| state.written_by);
+        Ok(written_by != proof.state_by && written_by != Some(proof.run))
+    }
+}
+
+impl Change<'_> {
+    pub(in crate::engine) async fn admit(
+        &mut self,
+        place: Place,
+        mut spec: Spec,
+        by: &str,
+        is_forced: bool,
+    ) -> Result<(Operation, Admission)> {
+        if let Some(id) = &spec.configuration {
+            spec.configuration_digest = self.tx.memo(&digest_memo(id), self.now).await?;
+        }
+        if !is_forced && let Some(last) = self.tx.last_in_line(&place.id).await? {
+            let admission = last.admit(&spec).map_err(|option| {
+                Error::Conflict(format!(
+                    "{} is applying this revision with another `{option}`: ask for the same, cancel it, or use `force`",
+                    last.id
+                ))
+            })?;
+            let stands = match (admission, &last.proof) {
+                (Admission::Unchanged, Some(proof)) => {
+                    !self.tx.has_applied_since(&place.id, proof).await?
+                }
+                _ => admission == Admission::Joined,
+            };
+            if stands {
+                return Ok((last, admission));
+            }
+        }
+        let id = format!("op-{}", random_word()).parse()?;
+        let operation = Operation::new(id, place, spec, by.to_owned(), self.now);
+        self.tx.add_operation(&operation).await?;
+        self.announce_operation(&operation, &[])?;
+        self.schedule(JobKind::Operation.of(&operation.id));
+        Ok((operation, Admission::Created))
+    }
+}

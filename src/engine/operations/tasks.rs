@@ -1,0 +1,142 @@
+//! The calls to TFE that an operation's state machine asks for, and what their answers mean.
+
+use jiff::Timestamp;
+
+use crate::{
+    domain::{
+        operation::{Kind, Marker, Operation, Report, Task},
+        run::{Run, Snapshot},
+        status::Phase,
+    },
+    engine::Engine,
+    tfe::{self, NotCreated, Priority, Session, optional},
+};
+
+pub struct Performed {
+    pub report: Report,
+    /// To record in the same commit as the report.
+    pub reads: Vec<Snapshot>,
+}
+
+type Result<T> = std::result::Result<T, tfe::Error>;
+
+pub async fn perform(
+    engine: &Engine,
+    operation: &Operation,
+    runs: &[Run],
+    task: Task,
+) -> Performed {
+    let mut reads = Vec::new();
+    let session = match engine.session(operation.place.workspace.organization(), Priority::Active) {
+        Ok(session) => session,
+        Err(error) => {
+            return Performed {
+                report: Report::NotYet(error.to_string()),
+                reads,
+            };
+        }
+    };
+    let report = match task {
+        Task::CheckRequirements => session
+            .missing(&operation.place, &operation.spec)
+            .await
+            .map(Report::Missing),
+        Task::CreateRun(marker) => create(session, operation, &marker, &mut reads).await,
+        Task::LookForRuns(marker) => {
+            let began_at = Timestamp::now();
+            let found = session.marked_runs(operation, &marker).await;
+            found
+                .map(|found| reads = found)
+                .map(|()| Report::Looked { marker, began_at })
+        }
+        Task::Collect(id) => {
+            let run = runs
+                .iter()
+                .find(|run| run.id == id)
+                .ok_or(tfe::Error::NotFound);
+            async { collect(session, operation, run?, &mut reads).await }.await
+        }
+    };
+    let report = report.unwrap_or_else(|error| {
+        tracing::warn!(operation = %operation.id, %error, "an operation's call failed; it will be repeated");
+        Report::NotYet(error.to_string())
+    });
+    Performed { report, reads }
+}
+
+async fn create(
+    session: Session<'_>,
+    operation: &Operation,
+    marker: &Marker,
+    reads: &mut Vec<Snapshot>,
+) -> Result<Report> {
+    use tfe::Error::{NotFound, Refused, Unauthorized, Unclear};
+    Ok(match session.create_run(operation, marker).await {
+        Ok(run) => {
+            let id = run.run_id.clone();
+            reads.push(run);
+            Report::Created(id)
+        }
+        Err(NotCreated::NoConfiguration) => Report::NoConfiguration,
+        Err(NotCreated::ConfigurationProcessing) => Report::ConfigurationProcessing,
+        Err(NotCreated::Other(error @ Unclear(_))) => Report::Unclear(error.to_string()),
+        Err(NotCreated::Other(error @ (Refused { .. } | Unauthorized))) => {
+            Report::Refused(error.to_string())
+        }
+        Err(NotCreated::Other(NotFound)) => Report::Refused(
+            "runbell's TFE token may not start this run (an organization token never may), \
+             or the workspace or the configuration version is gone"
+                .to_owned(),
+        ),
+        Err(NotCreated::Other(error)) => return Err(error),
+    })
+}
+
+async fn collect(
+    session: Session<'_>,
+    operation: &Operation,
+    run: &Run,
+    reads: &mut Vec<Snapshot>,
+) -> Result<Report> {
+    if run.figures.is_none() {
+        reads.extend(optional(session.run(&run.id).await)?);
+    }
+    if matches!(operation.spec.kind, Kind::Plan | Kind::Destroy) {
+        return Ok(Report::Collected {
+            outputs: None,
+            state_by: None,
+        });
+    }
+    let state = session.state(&operation.place.id).await?;
+    if let Some(state) = &state {
+        // An apply wrote a state of its own, so another run's from the same second came after it.
+        let ended = run.updated_at.as_second() + i64::from(run.phase != Phase::Applied);
+        let is_later = state
+            .written_at
+            .is_some_and(|time| time.as_second() >= ended);
+        if is_later
+            && state
+                .written_by
+                .as_ref()
+                .is_some_and(|writer| *writer != run.id)
+        {
+            let outputs = Some(Err("a later run has already changed the state".to_owned()));
+            return Ok(Report::Collected {
+                outputs,
+                state_by: Some(run.id.clone()),
+            });
+        }
+        if !state.is_processed {
+            return Ok(Report::NotYet(
+                "waiting for TFE to process the outputs".to_owned(),
+            ));
+        }
+    }
+    let outputs = session.outputs(&operation.place.id).await?;
+    let hidden =
+        || "the workspace has no state, or runbell's TFE token may not read its outputs".to_owned();
+    Ok(Report::Collected {
+        outputs: Some(outputs.ok_or_else(hidden)),
+        state_by: state.and_then(|state| state.written_by),
+    })
+}

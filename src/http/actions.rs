@@ -1,0 +1,61 @@
+//! Acting on a run.
+
+use axum::{Json, extract::State, http::StatusCode};
+
+use super::{
+    App,
+    extract::{Id, JsonBody},
+    problem::Result,
+};
+use crate::{
+    api::{self, Action, RunId},
+    domain::access::Caller,
+    engine::IdempotencyKey,
+};
+
+macro_rules! action_routes {
+    ($($(#[$doc:meta])* $name:ident, $path:literal, $action:ident;)*) => {$(
+        $(#[$doc])*
+        #[utoipa::path(
+            post, path = $path, tag = "actions",
+            params(
+                ("id" = RunId, Path),
+                ("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first outcome"),
+            ),
+            request_body = Option<api::Remark>,
+            responses(
+                (status = 202, description = "TFE has accepted it; it takes effect later", body = api::Decision),
+                (status = 409, description = "The run does not allow it, or somebody else was first"),
+                (status = 422, description = "The idempotency key belongs to another request"),
+                (status = 502, description = "TFE could not be asked, or gave no clear answer"),
+            ),
+        )]
+        pub async fn $name(
+            State(app): State<App>,
+            caller: Caller,
+            Id(id): Id<RunId>,
+            key: IdempotencyKey,
+            JsonBody(remark): JsonBody<api::Remark>,
+        ) -> Result<(StatusCode, Json<api::Decision>)> {
+            let decision = app.engine.act(&caller, &id, Action::$action, remark, &key).await?;
+            Ok((StatusCode::ACCEPTED, Json(decision)))
+        }
+    )*};
+}
+
+action_routes! {
+    /// Confirm a run
+    ///
+    /// Needs the `approve` scope, and `destroy` as well for a destroy run.
+    confirm_run, "/v1/runs/{id}/confirm", Confirm;
+    /// Discard a run
+    discard_run, "/v1/runs/{id}/discard", Discard;
+    /// Cancel a run
+    cancel_run, "/v1/runs/{id}/cancel", Cancel;
+    /// Force-cancel a run that a cancel did not stop
+    force_cancel_run, "/v1/runs/{id}/force-cancel", ForceCancel;
+    /// Override the checks that hold a run
+    ///
+    /// Needs the `override` scope, and a comment.
+    override_run, "/v1/runs/{id}/override", Override;
+}

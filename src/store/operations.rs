@@ -1,0 +1,123 @@
+//! Operations, and the line in which a workspace's applies and destroys stand.
+
+use jiff::Timestamp;
+
+use super::{Reader, Result, Tx, sql::Sql};
+use crate::domain::{
+    glob::WorkspaceFilter,
+    names::{OperationId, WorkspaceId},
+    operation::{Operation, State},
+    page::PageStart,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct OperationFilter {
+    pub workspaces: WorkspaceFilter,
+    /// Empty means all.
+    pub states: Vec<State>,
+}
+
+impl Reader {
+    pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
+        let sql = Sql::new("SELECT state FROM operations WHERE id = ?");
+        Ok(self.states(sql.bind(id.as_str())).await?.pop())
+    }
+
+    /// Newest first.
+    pub async fn list_operations(
+        &mut self,
+        filter: &OperationFilter,
+        start: Option<&PageStart>,
+        limit: usize,
+    ) -> Result<Vec<Operation>> {
+        let mut sql = Sql::new("SELECT state FROM operations WHERE 1 = 1");
+        if !filter.states.is_empty() {
+            sql = sql
+                .push("AND standing IN")
+                .tuple(filter.states.iter().map(<&str>::from));
+        }
+        self.states(
+            sql.and_within(&filter.workspaces)
+                .newest_first(start, limit),
+        )
+        .await
+    }
+
+    /// The workspace's newest apply or destroy.
+    pub async fn last_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<Operation>> {
+        let sql = "SELECT state FROM operations WHERE workspace_id = ? AND turn IS NOT NULL
+                   ORDER BY turn DESC LIMIT 1";
+        Ok(self
+            .states(Sql::new(sql).bind(workspace.as_str()))
+            .await?
+            .pop())
+    }
+
+    /// The workspace's oldest unfinished apply or destroy.
+    pub async fn first_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<OperationId>> {
+        let sql = "SELECT id FROM operations
+                   WHERE workspace_id = ? AND turn IS NOT NULL AND finished_at IS NULL
+                   ORDER BY turn LIMIT 1";
+        let row = self
+            .fetch(Sql::new(sql).bind(workspace.as_str()))
+            .await?
+            .pop();
+        row.map(|row| Ok(row.get::<&str>("id")?.parse()?))
+            .transpose()
+    }
+}
+
+impl Tx {
+    /// An apply or a destroy goes to the end of its workspace's line.
+    pub async fn add_operation(&mut self, operation: &Operation) -> Result<()> {
+        let place = &operation.place;
+        let last = Sql::new("SELECT MAX(turn) AS turn FROM operations WHERE workspace_id = ?");
+        let last: Option<i64> = self
+            .fetch_one(last.bind(place.id.as_str()))
+            .await?
+            .get("turn")?;
+        let row = [
+            operation.id.as_str().into(),
+            place.workspace.organization().key().into(),
+            place.workspace.key().into(),
+            place.id.as_str().into(),
+            operation
+                .spec
+                .kind
+                .is_ordered()
+                .then(|| last.unwrap_or(0) + 1)
+                .into(),
+            operation.spec.revision.is_some().into(),
+            <&str>::from(operation.state).into(),
+            operation.created_at.into(),
+            serde_json::to_string(operation)?.into(),
+        ];
+        let sql = Sql::new(
+            "INSERT INTO operations (id, organization, workspace, workspace_id, turn, has_revision,
+                                     standing, created_at, state)",
+        );
+        self.execute(sql.values([row])).await
+    }
+
+    pub async fn update_operation(&mut self, operation: &Operation) -> Result<()> {
+        let sql =
+            Sql::new("UPDATE operations SET standing = ?, finished_at = ?, state = ? WHERE id = ?")
+                .bind(<&str>::from(operation.state))
+                .bind(operation.finished_at)
+                .bind(serde_json::to_string(operation)?);
+        self.execute(sql.bind(operation.id.as_str())).await
+    }
+
+    /// Spares one that still has work owed, and each workspace's newest if it has a revision.
+    pub async fn prune_operations(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
+        let sql = "DELETE FROM operations WHERE id IN (
+                       SELECT id FROM operations AS old WHERE finished_at < ?
+                       AND NOT EXISTS (SELECT 1 FROM jobs WHERE kind = 'operation' AND subject = old.id)
+                       AND (has_revision = 0 OR EXISTS (
+                           SELECT 1 FROM operations AS later
+                           WHERE later.workspace_id = old.workspace_id AND later.turn > old.turn
+                       )) LIMIT ?
+                   ) RETURNING 1";
+        self.count(Sql::new(sql).bind(before).bind(limit)).await
+    }
+}

@@ -1,0 +1,148 @@
+//! A run's policy checks, task stages and policy evaluations.
+
+use serde::Deserialize;
+
+use super::{
+    client::Session,
+    document::{Included, Resource},
+    error::{Error, Result},
+    lenient::Lenient,
+    parts::FullRun,
+};
+use crate::domain::details::{Check, CheckKind, Evaluation, PolicyCounts, Task};
+
+/// The name of both the relationship and the route.
+pub(super) fn collection(kind: CheckKind) -> &'static str {
+    match kind {
+        CheckKind::PolicyCheck => "policy-checks",
+        CheckKind::TaskStage => "task-stages",
+        CheckKind::TfPolicyEvaluation => "tf-policy-evaluations",
+    }
+}
+
+impl Session<'_> {
+    pub async fn checks(&self, run: &FullRun, kind: CheckKind) -> Result<Vec<Check>> {
+        let links = run.relationships.links(collection(kind));
+        if links.is_some_and(<[_]>::is_empty) {
+            return Ok(Vec::new());
+        }
+        let path = ["runs", run.snapshot.run_id.as_str(), collection(kind)];
+        let call = || self.get("list_checks", &path);
+        let including = |names| self.all_pages(call().query("include", names));
+        let listed = match kind {
+            CheckKind::TaskStage => match including("task_results,policy_evaluations").await {
+                // A server from before policy evaluations.
+                Err(Error::Refused { .. }) => including("task_results").await,
+                listed => listed,
+            },
+            _ => self.all_pages(call()).await,
+        };
+        match listed {
+            Ok((all, included)) => Ok(all
+                .into_iter()
+                .map(|it| check(kind, it, &included))
+                .collect()),
+            // The run names none, and this server has no such feature.
+            Err(Error::NotFound) if links.is_none() => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn check(kind: CheckKind, resource: Resource<Attributes>, included: &Included) -> Check {
+    let Resource {
+        id,
+        attributes: it,
+        relationships,
+    } = resource;
+    let tasks = relationships.ids("task-results").filter_map(|id| {
+        let task = included.get::<TaskResult>(Some(id))?.attributes;
+        Some(Task {
+            name: task.task_name,
+            status: task.status,
+            enforcement: task.workspace_task_enforcement_level.0,
+            message: task.message.0.filter(|text| !text.is_empty()),
+            url: task.url.0,
+        })
+    });
+    let evaluations = relationships.ids("policy-evaluations").filter_map(|id| {
+        let evaluation = included.get::<Attributes>(Some(id))?.attributes;
+        Some(Evaluation {
+            id: id.to_owned(),
+            kind: evaluation.policy_kind.or_default(),
+            status: evaluation.status,
+            policies: evaluation.result_count.0.map(Into::into),
+        })
+    });
+    Check {
+        id,
+        kind,
+        name: it.stage.0.or(it.scope.0).or(it.stage_type.0),
+        status: it.status,
+        overridable: it.actions.or_default().is_overridable,
+        may_override: it.permissions.or_default().can_override != Some(false),
+        policies: it.result.0.or(it.result_count.0).map(Into::into),
+        tasks: tasks.collect(),
+        evaluations: evaluations.collect(),
+    }
+}
+
+/// What any of the kinds may have.
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Attributes {
+    status: String,
+    stage: Lenient<String>,
+    scope: Lenient<String>,
+    stage_type: Lenient<String>,
+    policy_kind: Lenient<String>,
+    actions: Lenient<Actions>,
+    permissions: Lenient<Permissions>,
+    result: Lenient<Counts>,
+    result_count: Lenient<Counts>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Actions {
+    is_overridable: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Permissions {
+    can_override: Option<bool>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Counts {
+    passed: u32,
+    advisory_failed: u32,
+    mandatory_failed: u32,
+    soft_failed: u32,
+    hard_failed: u32,
+    errored: u32,
+}
+
+impl From<Counts> for PolicyCounts {
+    fn from(counts: Counts) -> Self {
+        let legacy = counts.soft_failed.saturating_add(counts.hard_failed);
+        Self {
+            passed: counts.passed,
+            advisory_failed: counts.advisory_failed,
+            mandatory_failed: counts.mandatory_failed.max(legacy),
+            errored: counts.errored,
+        }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct TaskResult {
+    task_name: String,
+    status: String,
+    workspace_task_enforcement_level: Lenient<String>,
+    message: Lenient<String>,
+    url: Lenient<String>,
+}

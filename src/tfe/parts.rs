@@ -1,0 +1,199 @@
+//! A run's plan, cost estimate and commit.
+
+use serde::{Deserialize, de::DeserializeOwned};
+use url::Url;
+
+use super::{
+    client::Session,
+    document::{Document, Included, Relationships, Resource},
+    error::Result,
+    lenient::Lenient,
+};
+use crate::domain::{
+    details::{Commit, PullRequest},
+    figures::{Cost, Figures, Money, Plan},
+    names::RunId,
+    run::Snapshot,
+};
+
+/// A run, and whichever of its parts came in the same answer.
+pub struct FullRun {
+    pub snapshot: Snapshot,
+    pub(super) relationships: Relationships,
+    included: Included,
+}
+
+impl FullRun {
+    pub(super) fn new(
+        mut snapshot: Snapshot,
+        relationships: Relationships,
+        included: Included,
+    ) -> Self {
+        let plan = included.get::<Stage>(relationships.id("plan"));
+        let cost = included.get::<Estimate>(relationships.id("cost-estimate"));
+        snapshot.figures = Some(Figures {
+            plan: plan.map(|it| it.attributes.into()),
+            cost: cost.map(|it| it.attributes.into()),
+        });
+        Self {
+            snapshot,
+            relationships,
+            included,
+        }
+    }
+}
+
+/// Each gives `None` if the run has no such part, and calls TFE only for one that it left out.
+impl Session<'_> {
+    pub async fn full_run(&self, id: &RunId) -> Result<FullRun> {
+        let parts = "plan,apply,cost_estimate,configuration_version.ingress_attributes";
+        self.run_including(id, parts).await
+    }
+
+    pub async fn plan(&self, run: &FullRun) -> Result<Option<Plan>> {
+        let plan = self.part::<Stage>(run, "plan", "plans").await?;
+        Ok(plan.map(|it| it.attributes.into()))
+    }
+
+    pub async fn cost(&self, run: &FullRun) -> Result<Option<Cost>> {
+        let cost = self
+            .part::<Estimate>(run, "cost-estimate", "cost-estimates")
+            .await?;
+        Ok(cost.map(|it| it.attributes.into()))
+    }
+
+    pub async fn commit(&self, run: &FullRun) -> Result<Option<Commit>> {
+        let version = self.part::<serde::de::IgnoredAny>(
+            run,
+            "configuration-version",
+            "configuration-versions",
+        );
+        let Some(version) = version.await? else {
+            return Ok(None);
+        };
+        let Some(id) = version.relationships.id("ingress-attributes") else {
+            return Ok(None);
+        };
+        let ingress: Resource<Ingress> = match run.included.get(Some(id)) {
+            Some(ingress) => ingress,
+            None => {
+                let path = ["configuration-versions", &version.id, "ingress-attributes"];
+                self.json::<Document<_>>(self.get("read_part", &path))
+                    .await?
+                    .data
+            }
+        };
+        Ok(ingress.attributes.commit())
+    }
+
+    pub(super) async fn part<A: DeserializeOwned>(
+        &self,
+        run: &FullRun,
+        relationship: &str,
+        collection: &str,
+    ) -> Result<Option<Resource<A>>> {
+        let Some(id) = run.relationships.id(relationship) else {
+            return Ok(None);
+        };
+        if let Some(part) = run.included.get(Some(id)) {
+            return Ok(Some(part));
+        }
+        // HashiCorp's sample of a cost estimate has a list where its description has an object.
+        let call = self.get("read_part", &[collection, id]);
+        let data: Box<serde_json::value::RawValue> = self.json::<Document<_>>(call).await?.data;
+        let first_of_list = || {
+            serde_json::from_str::<Vec<_>>(data.get())
+                .ok()?
+                .into_iter()
+                .next()
+        };
+        Ok(first_of_list().or_else(|| serde_json::from_str(data.get()).ok()))
+    }
+}
+
+/// A plan or an apply.
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct Stage {
+    pub status: String,
+    pub log_read_url: Lenient<Url>,
+    resource_additions: Lenient<u32>,
+    resource_changes: Lenient<u32>,
+    resource_destructions: Lenient<u32>,
+    resource_imports: Lenient<u32>,
+}
+
+impl From<Stage> for Plan {
+    fn from(plan: Stage) -> Self {
+        Self {
+            status: plan.status,
+            additions: plan.resource_additions.0,
+            changes: plan.resource_changes.0,
+            destructions: plan.resource_destructions.0,
+            imports: plan.resource_imports.0,
+        }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Estimate {
+    status: String,
+    error_message: Lenient<String>,
+    prior_monthly_cost: Lenient<Money>,
+    proposed_monthly_cost: Lenient<Money>,
+    delta_monthly_cost: Lenient<Money>,
+    unmatched_resources_count: Lenient<u32>,
+}
+
+impl From<Estimate> for Cost {
+    fn from(estimate: Estimate) -> Self {
+        // An unfinished estimate can show zeros, which must not pass for "no change".
+        let is_finished = estimate.status == "finished";
+        let amount = |money: Lenient<Money>| money.0.filter(|_| is_finished);
+        Self {
+            status: estimate.status,
+            prior_monthly: amount(estimate.prior_monthly_cost),
+            proposed_monthly: amount(estimate.proposed_monthly_cost),
+            delta_monthly: amount(estimate.delta_monthly_cost),
+            unpriced_resources: estimate.unmatched_resources_count.0.filter(|_| is_finished),
+            error: estimate.error_message.0.filter(|text| !text.is_empty()),
+        }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct Ingress {
+    identifier: Lenient<String>,
+    branch: Lenient<String>,
+    commit_sha: Lenient<String>,
+    commit_url: Lenient<String>,
+    commit_message: Lenient<String>,
+    sender_username: Lenient<String>,
+    pull_request_number: Lenient<u64>,
+    pull_request_title: Lenient<String>,
+    pull_request_url: Lenient<String>,
+}
+
+impl Ingress {
+    fn commit(self) -> Option<Commit> {
+        Some(Commit {
+            sha: self.commit_sha.0?,
+            repository: self.identifier.0,
+            branch: self.branch.0,
+            message: self.commit_message.0,
+            url: self.commit_url.0,
+            author: self.sender_username.0,
+            pull_request: self
+                .pull_request_number
+                .0
+                .filter(|number| *number > 0)
+                .map(|number| PullRequest {
+                    number,
+                    title: self.pull_request_title.0,
+                    url: self.pull_request_url.0,
+                }),
+        })
+    }
+}
