@@ -13,6 +13,8 @@ mod engine;
 mod http;
 #[doc(hidden)]
 pub mod sim;
+mod sinks;
+mod slack;
 mod store;
 mod tfe;
 

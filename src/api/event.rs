@@ -36,6 +36,13 @@ pub struct Event {
     pub data: Box<RawValue>,
 }
 
+impl Event {
+    /// `None` if the data is of another kind.
+    pub fn data_as<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.data.get()).ok()
+    }
+}
+
 /// The data of a `runbell.workspace.*` event.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct WorkspaceNotice {

@@ -8,21 +8,25 @@ mod operation_request;
 mod problem;
 mod query;
 mod run;
+mod sink;
+mod token;
 mod webhook;
 
 pub use self::{
     action::*, details::*, event::*, operation::*, operation_request::*, problem::*, query::*,
-    run::*, webhook::*,
+    run::*, sink::*, token::*, webhook::*,
 };
 pub use crate::domain::{
+    access::Scope,
     action::{Action, Decision},
+    delivery::{Attempt, Outcome as AttemptResult},
     details::{Check, Commit, LogKind, Waiting},
     event::Cursor,
     figures::{Cost, Guards, Money, Plan},
     glob::{TypePattern, WorkspacePattern},
     names::{
-        CommitSha, ConfigurationId, OperationId, Organization, RunId, Workspace, WorkspaceId,
-        WorkspaceRef,
+        CommitSha, ConfigurationId, OperationId, Organization, RunId, SinkName, Workspace,
+        WorkspaceId, WorkspaceRef,
     },
     operation::{Admission, Confirm, Kind, Outputs, Reason, Require, State},
     page::PageStart,

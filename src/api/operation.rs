@@ -23,6 +23,8 @@ pub struct Operation {
     pub kind: Kind,
     /// `manual` too when a guard has held the current run.
     pub confirm: Confirm,
+    /// Why `auto` has become `manual`, if it has.
+    pub held_because: Option<String>,
     pub revision: Option<String>,
     pub message: Option<String>,
     pub state: State,
@@ -68,6 +70,7 @@ impl Operation {
             project_name: it.place.project_name,
             kind: it.spec.kind,
             confirm: operation.confirm(),
+            held_because: it.held,
             revision: it.spec.revision,
             message: it.spec.message,
             state: it.state,

@@ -3,11 +3,13 @@
 mod admin_token;
 mod demo;
 mod logging;
+mod reload;
 mod service;
 
-use std::path::Path;
+use std::{path::Path, pin::pin};
 
 use anyhow::Context;
+use futures_util::{FutureExt, Stream, StreamExt, future::select, stream};
 
 use self::service::Service;
 pub use self::{admin_token::find as find_admin_token, demo::demo};
@@ -22,7 +24,15 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
     let settings = Settings::load(settings_file, &Environment::of_process())?;
     logging::start(settings.log_format, settings.log_level);
     let stop = stop_signal().context("cannot listen for signals")?;
-    Service::start(settings).await?.run_until(stop).await
+    let hangups = hangups().context("cannot listen for signals")?;
+    let tfe_address = settings.tfe.address.clone();
+    let service = Service::start(settings).await?;
+
+    let engine = service.engine.clone();
+    let reloads = hangups.for_each(|()| reload::reload(&engine, settings_file, &tfe_address));
+    service
+        .run_until(select(pin!(stop), pin!(reloads)).map(drop))
+        .await
 }
 
 /// Listens from now, not from the first poll, so that a signal during start-up is not fatal.
@@ -43,4 +53,15 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
     Ok(async move { drop(interrupt.recv().await) })
+}
+
+#[cfg(unix)]
+fn hangups() -> std::io::Result<impl Stream<Item = ()>> {
+    let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(stream::poll_fn(move |context| hangup.poll_recv(context)))
+}
+
+#[cfg(not(unix))]
+fn hangups() -> std::io::Result<impl Stream<Item = ()>> {
+    Ok(stream::pending())
 }

@@ -9,10 +9,10 @@ use tokio::{
     task::{JoinHandle, JoinSet},
 };
 
-use super::admin_token;
+use super::reload;
 use crate::{
     config::{self, Database, Settings},
-    engine::{Engine, Keys, Parts},
+    engine::{Engine, Parts},
     http,
     store::{Location, Store},
     tfe,
@@ -40,25 +40,21 @@ impl Service {
             )
         })?;
         let address = listener.local_addr()?;
+        let tfe = tfe_client(&settings.tfe, settings.read_only)?;
+        let webhook_secrets = settings.tfe.webhook_secrets.len();
+        let reloadable = reload::prepare(&mut settings)?;
         let store = open(settings.database).await?;
 
-        if settings.tokens.is_empty() {
-            settings
-                .tokens
-                .push(admin_token::load_or_create(&settings.admin_token_file)?);
-            let file = settings.admin_token_file.display();
-            tracing::info!(%file, "no tokens are configured, so the admin token is in use");
-        }
-        let webhook_secrets = settings.tfe.webhook_secrets.len();
-        let (engine, tasks) = Engine::start(Parts {
+        let parts = Parts {
             store: store.clone(),
-            keys: Keys::new(&settings.tfe.webhook_secrets, settings.tokens)?,
-            tfe: tfe_client(settings.tfe, settings.read_only)?,
+            tfe,
+            reloadable,
             settle_time: settings.settle_time,
             rules: settings.rules,
             sweep: settings.sweep,
             queue_size: settings.queue_size,
-        });
+        };
+        let (engine, tasks) = Engine::start(parts).await?;
         let server = tokio::spawn(http::serve(listener, engine.clone(), settings.read_timeout));
 
         let public = settings
@@ -120,7 +116,7 @@ async fn open(database: Database) -> anyhow::Result<Store> {
     store.map_err(|error| anyhow::anyhow!("database: cannot open {name}: {error}"))
 }
 
-fn tfe_client(settings: config::Tfe, read_only: bool) -> anyhow::Result<tfe::Client> {
+fn tfe_client(settings: &config::Tfe, read_only: bool) -> anyhow::Result<tfe::Client> {
     let address = &settings.address;
     match (&settings.token, settings.organization_tokens.len()) {
         (None, 0) => tracing::warn!(
@@ -131,12 +127,10 @@ fn tfe_client(settings: config::Tfe, read_only: bool) -> anyhow::Result<tfe::Cli
             tracing::info!(%address, token_from, organization_tokens, read_only, "following TFE");
         }
     }
-    let client = http_client(&settings).and_then(|http| {
+    let client = http_client(settings).and_then(|http| {
         tfe::Client::new(tfe::Options {
             http,
-            address: settings.address,
-            token: settings.token.map(|token| token.secret),
-            organization_tokens: settings.organization_tokens,
+            address: address.clone(),
             calls_per_second: settings.calls_per_second,
             run_lists_per_minute: settings.run_lists_per_minute,
             read_only,

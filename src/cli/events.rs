@@ -116,7 +116,7 @@ fn describe(event: &Event) -> io::Result<()> {
         status: Option<String>,
         message: Option<String>,
     }
-    let gist: Gist = serde_json::from_str(event.data.get()).unwrap_or_default();
+    let gist: Gist = event.data_as().unwrap_or_default();
     let about = [
         gist.workspace,
         gist.id,

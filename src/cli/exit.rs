@@ -59,7 +59,7 @@ impl Exit {
             Some(Reason::RunStopped | Reason::Canceled) => Self::Stopped,
             Some(Reason::DeadlinePassed | Reason::RequirementsMissing) => Self::TimedOut,
             Some(Reason::UnknownStatus) => Self::UnknownEnd,
-            Some(Reason::MissingConfiguration | Reason::Refused) => Self::Failure,
+            Some(Reason::MissingConfiguration | Reason::Refused | Reason::RunLost) => Self::Failure,
         }
     }
 

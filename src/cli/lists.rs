@@ -136,7 +136,7 @@ pub async fn operations(OperationsArgs { state, filter }: OperationsArgs) -> any
     print("operations", heading, rows.collect(), page.next.is_some())
 }
 
-fn print<const N: usize>(
+pub fn print<const N: usize>(
     what: &str,
     heading: [&str; N],
     rows: Vec<[String; N]>,

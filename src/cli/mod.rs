@@ -9,6 +9,7 @@ mod lists;
 mod logs;
 mod output;
 mod show;
+mod sinks;
 mod target;
 mod unreadable;
 mod wait;
@@ -74,6 +75,8 @@ enum Command {
     Cancel(act::CancelArgs),
     /// Override the failed checks that hold a run
     Override(act::OverrideArgs),
+    /// See how the sinks are doing, and steer them
+    Sinks(sinks::Args),
     /// List the signed webhooks that could not be read
     Unreadable(unreadable::Args),
     /// Print a shell's completion script
@@ -121,6 +124,7 @@ impl Command {
             Self::Override(args) => act::override_checks(args).await?,
             Self::Events(args) => events::run(args).await?,
             Self::Wait(args) => return wait::run(args).await,
+            Self::Sinks(args) => sinks::run(args).await?,
             Self::Unreadable(args) => unreadable::run(args).await?,
             Self::Completions { shell } => {
                 // Into memory first: the generator panics if it cannot write.

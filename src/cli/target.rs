@@ -11,7 +11,9 @@ pub enum Target {
 pub fn target(text: &str) -> Result<Target, String> {
     match text.trim().parse() {
         Ok(operation) => Ok(Target::Operation(operation)),
-        Err(_) => run_id(text).map(Target::Run),
+        Err(_) => run_id(text)
+            .map(Target::Run)
+            .map_err(|mend| mend + ", or an operation's id (op-…)"),
     }
 }
 

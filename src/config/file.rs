@@ -28,6 +28,7 @@ pub struct File {
     pub operations: Operations,
     pub statuses: BTreeMap<Status, Phase>,
     pub tokens: Vec<Token>,
+    pub sinks: Vec<super::sinks::Written>,
 }
 
 #[derive(Deserialize)]

@@ -5,6 +5,7 @@
 mod credentials;
 mod file;
 mod resolve;
+mod sinks;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use url::Url;
 
 pub use self::{
     file::{LogFormat, LogLevel},
+    sinks::{Destination, Http, Nats, Sink, Start},
     source::Environment,
 };
 use crate::domain::{access::Caller, names::Organization, run::Rules};
@@ -64,6 +66,7 @@ pub struct Settings {
     /// Empty means that the admin token in `admin_token_file` is the only one.
     pub tokens: Vec<Token>,
     pub admin_token_file: PathBuf,
+    pub sinks: Vec<Sink>,
 }
 
 #[derive(Debug)]

@@ -15,6 +15,7 @@ use super::{
     ApiToken, DEFAULT_PORT, Database, Environment, Error, Proxy, Settings, Sweep, Tfe, Token,
     credentials,
     file::{self, File},
+    sinks,
     source::WEBHOOK_SECRET,
     values::{Interval, Secret},
 };
@@ -74,13 +75,14 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
             organizations: file.reconcile.organizations.0,
         },
         tokens: tokens(file.tokens, environment)?,
+        sinks: sinks::resolve(file.sinks, environment)?,
         admin_token_file: file
             .admin_token_file
             .unwrap_or_else(|| environment.admin_token_file()),
     })
 }
 
-fn require(holds: bool, key: &str, mend: &str) -> Result<(), Error> {
+pub(super) fn require(holds: bool, key: &str, mend: &str) -> Result<(), Error> {
     if holds {
         Ok(())
     } else {
@@ -172,7 +174,7 @@ fn tfe(written: file::Tfe, environment: &Environment) -> Result<Tfe, Error> {
         ca_certificates: written
             .ca_file
             .as_deref()
-            .map(ca_certificates)
+            .map(|path| certificates("tfe.ca_file", path))
             .transpose()?,
         proxy: proxy(written.proxy, environment)?,
         timeout: written.timeout.0,
@@ -226,14 +228,13 @@ fn webhook_secrets(
     written.into_iter().enumerate().map(resolve).collect()
 }
 
-fn ca_certificates(path: &Path) -> Result<Vec<u8>, Error> {
-    const KEY: &str = "tfe.ca_file";
+pub(super) fn certificates(key: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let pem = fs::read(path)
-        .map_err(|cause| Error::new(KEY, format!("cannot read {}: {cause}", path.display())))?;
+        .map_err(|cause| Error::new(key, format!("cannot read {}: {cause}", path.display())))?;
     let has_one = String::from_utf8_lossy(&pem).contains("-----BEGIN CERTIFICATE-----");
     require(
         has_one,
-        KEY,
+        key,
         "the file holds no certificate; give one in PEM format",
     )?;
     Ok(pem)

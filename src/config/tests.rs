@@ -85,6 +85,10 @@ fn a_secret_file_loses_its_byte_order_mark_and_line_end() {
 #[test]
 fn a_bad_setting_is_refused_with_its_key_and_the_mend() {
     let token = |rest: &str| format!("[[tokens]]\nname = 'ci'\ntoken = 'hunter2'\n{rest}\n");
+    let sink = |kind, rest: &str| {
+        format!("[[sinks]]\nname = 'a'\nkind = '{kind}'\nurl = 'https://x/hunter2'\n{rest}\n")
+    };
+    let key = "secret = 'whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8='\n";
     let errors = [
         "listen = '8640'",
         "databse = 'x'",
@@ -114,6 +118,18 @@ fn a_bad_setting_is_refused_with_its_key_and_the_mend() {
         &token("scopes = ['read']\nworkspaces = ['acme']"),
         &token("scopes = ['read']\nworkspaces = []"),
         &token("scopes = ['read']").repeat(2),
+        &sink("kafka", ""),
+        &sink("webhook", ""),
+        &sink("webhook", "secret = 'hunter2'"),
+        &sink("webhook", &format!("{key}headers.Webhook-Id = 'hunter2'")),
+        &sink("webhook", &format!("{key}headers.X-Key = \"hunter2\\n\"")),
+        &sink("teams", key),
+        &sink("teams", "types = ['runbell.run.aplied']"),
+        &sink("teams", "projects = []"),
+        &sink("teams", "retry = [5]"),
+        &sink("teams", "").repeat(2),
+        &sink("nats", ""),
+        &sink("nats", "subject_prefix = 'a.*'").replace("https", "nats"),
     ]
     .map(|text| load(text, &[SECRET]).unwrap_err().to_string())
     .join("\n");

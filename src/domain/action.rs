@@ -218,13 +218,19 @@ impl Request {
             return Err(Refusal::NeedsDestroyScope);
         }
         if !is_allowed || run.forestalls(action, &fresh.status, now) {
-            return Err(not_allowed(run, action, &fresh.status));
+            return Err(not_allowed(run, action, fresh, now));
         }
         if !is_permitted {
             return Err(Refusal::Forbidden(format!(
                 "runbell's TFE token may not {} this run; give its user or team that right in TFE",
                 <&str>::from(action)
             )));
+        }
+        if let Some(how) = run
+            .how_stopped()
+            .filter(|_| action == Action::Confirm && self.via == Via::Operation)
+        {
+            return Err(Refusal::Guard(how));
         }
         if let Some(objection) = self
             .guards
@@ -243,13 +249,35 @@ impl Request {
     }
 }
 
-/// Says who was first, if anybody was.
-fn not_allowed(run: &Run, action: Action, status: &Status) -> Refusal {
-    let (id, done) = (&run.id, action.done());
-    Refusal::NotAllowed(match run.decisions().last() {
+/// Says who was first, if anybody was, and what can be done instead.
+fn not_allowed(run: &Run, action: Action, fresh: &Snapshot, now: Timestamp) -> Refusal {
+    let (id, done, status) = (&run.id, action.done(), &fresh.status);
+    let first = run
+        .decisions()
+        .pop()
+        .filter(|first| first.action != Action::Override || action == Action::Override);
+    let instead = [
+        Action::Confirm,
+        Action::Override,
+        Action::Discard,
+        Action::Cancel,
+    ]
+    .into_iter()
+    .filter(|other| {
+        let is_allowed = fresh.flags.allows(*other)
+            || (*other == Action::Override && run.phase == Phase::NeedsOverride);
+        is_allowed && *other != action && !run.forestalls(*other, status, now)
+    });
+    let instead = Vec::from_iter(instead.map(Action::done)).join(" or ");
+    let why = match first {
         Some(first) => {
             format!("{id} cannot be {done}: it was already {first}, and its status is `{status}`")
         }
         None => format!("{id} cannot be {done} while its status is `{status}`"),
+    };
+    Refusal::NotAllowed(if instead.is_empty() {
+        why
+    } else {
+        format!("{why}; it can be {instead}")
     })
 }

@@ -68,3 +68,14 @@ travels_as_text!(
     Cursor,
     "A position in the event log: digits, zero-padded to 20."
 );
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_type() {
+        let manual = include_str!("../../docs/events.md");
+        for kind in super::EventType::all() {
+            assert!(manual.contains(&format!("`{kind}`")), "{kind}");
+        }
+    }
+}

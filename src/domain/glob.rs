@@ -16,6 +16,17 @@ checked_string!(
     |text: &str| is_word(text) && text.contains(['/', '*'])
 );
 
+checked_string!(
+    /// A pattern over an organization's or a project's name, such as `platform-*`.
+    NamePattern, "a name or a pattern such as platform-*", is_word
+);
+
+impl NamePattern {
+    pub fn matches(&self, name: &str) -> bool {
+        matches(&self.0.to_lowercase(), &name.to_lowercase())
+    }
+}
+
 impl TypePattern {
     pub fn matches(&self, kind: &str) -> bool {
         matches(&self.0.to_lowercase(), kind)

@@ -120,6 +120,10 @@ checked_string!(
     RequestId, "a request id", is_id
 );
 checked_string!(
+    /// A sink's name in the settings.
+    SinkName, "a sink's name: letters, digits, - and _", is_id
+);
+checked_string!(
     /// A commit's hash, or the start of it.
     CommitSha, "a commit's hash: at least 7 hexadecimal digits",
     |text: &str| (7..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit())
@@ -129,7 +133,7 @@ checked_string!(
     Organization, "an organization name", is_name
 );
 
-pub(super) fn is_id(text: &str) -> bool {
+pub fn is_id(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     is_word(text) && text.chars().all(allowed)
 }

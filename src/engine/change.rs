@@ -48,10 +48,12 @@ impl Tracked {
 
     fn operation_to_wake(&self) -> Option<Job> {
         let seen = |run: &Run| {
+            let is_held_up = run.is_final() && run.has_action_in_doubt();
             (
                 run.version,
                 run.needs_person(),
-                run.is_final() && run.has_action_in_doubt(),
+                is_held_up,
+                run.is_lost(),
                 run.marker(),
             )
         };

@@ -21,6 +21,7 @@ use crate::{
 const MOST_KEPT: usize = 2000;
 /// A queue shortens, and checks advance, with no webhook to say that the run has changed.
 const WHILE_AT_WORK: Duration = Duration::from_secs(15);
+const AT_HAND: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// The lock makes callers who come at once share one read.
@@ -40,6 +41,24 @@ impl Engine {
         require(caller, Scope::Read)?;
         let run = self.known_run(caller, id).await?;
         promptly(self.explain(run, Priority::Person)).await
+    }
+
+    /// For a message about the run, which goes out with or without them.
+    pub async fn details_if_at_hand(&self, id: &RunId) -> Option<Details> {
+        let run = self.store.read().run(id).await.ok()??;
+        tokio::time::timeout(AT_HAND, self.explain(run, Priority::Active))
+            .await
+            .ok()?
+            .ok()
+    }
+
+    /// Whether the run's operation confirms it, so that no person is needed unless that says so.
+    pub async fn confirms_itself(&self, run: &RunJson) -> bool {
+        let Some(id) = &run.operation else {
+            return false;
+        };
+        let operation = self.store.read().operation(id).await.ok().flatten();
+        operation.is_some_and(|it| it.spec.confirms_itself() && it.runs().any(|own| *own == run.id))
     }
 
     /// What cannot be read is marked so, and is no error.

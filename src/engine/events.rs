@@ -117,7 +117,7 @@ impl Engine {
         }
     }
 
-    fn publish(&self, event: StoredEvent) -> api::Event {
+    pub(super) fn publish(&self, event: StoredEvent) -> api::Event {
         api::Event {
             specversion: "1.0".to_owned(),
             id: event.id,

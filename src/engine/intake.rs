@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::{Engine, Error, Result, keys::require, page_size, tracker::Input};
+use super::{Engine, Error, Result, keys::require_everywhere, page_size, tracker::Input};
 use crate::{
     api::{self, Outcome},
     domain::{
@@ -27,6 +27,7 @@ impl Engine {
     pub async fn receive(&self, signature: Option<&[u8]>, body: &[u8]) -> Result<Outcome> {
         let secret = self
             .keys
+            .borrow()
             .webhooks
             .verify(signature, body)
             .inspect_err(|refusal| {
@@ -93,10 +94,7 @@ impl Engine {
         caller: &Caller,
         query: api::UnreadableQuery,
     ) -> Result<api::UnreadablePage> {
-        require(caller, Scope::Read)?;
-        if caller.workspaces.is_some() {
-            return Err(Error::LimitedToken);
-        }
+        require_everywhere(caller, Scope::Read)?;
         let limit = page_size(query.limit, 100)?;
         let kept = self
             .store

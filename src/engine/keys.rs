@@ -1,16 +1,33 @@
-//! The secrets by which webhooks and callers prove who they are.
+//! The secrets by which webhooks and callers prove who they are, and replacing them.
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Engine, Error, Result};
+use super::{Engine, Error, Result, Sink, change::Change};
 use crate::{
+    api,
     config::Token,
-    domain::access::{Caller, Scope},
+    domain::{
+        access::{Caller, Scope},
+        names::Organization,
+    },
+    store::JobKind,
     tfe::signature::Verifier,
 };
 
+/// The settings that can change while the service runs.
+pub struct Reloadable {
+    pub keys: Keys,
+    pub tfe_token: Option<SecretString>,
+    pub organization_tokens: BTreeMap<Organization, SecretString>,
+    pub sinks: Vec<Sink>,
+}
+
+/// By default nobody can prove anything.
+#[derive(Default)]
 pub struct Keys {
     pub(super) webhooks: Verifier,
     /// Digests, so that a comparison takes the same time whatever a token's length.
@@ -34,12 +51,77 @@ fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
 
+impl Keys {
+    fn caller(&self, token: &str) -> Option<&Caller> {
+        let offered = digest(token);
+        let (_, caller) = self
+            .tokens
+            .iter()
+            .find(|(known, _)| known.ct_eq(&offered).into())?;
+        Some(caller)
+    }
+}
+
 impl Engine {
     pub fn authenticate(&self, token: &str) -> Option<Caller> {
-        let offered = digest(token);
-        let mut tokens = self.keys.tokens.iter();
-        let (_, caller) = tokens.find(|(known, _)| known.ct_eq(&offered).into())?;
-        Some(caller.clone())
+        self.keys.borrow().caller(token).cloned()
+    }
+
+    pub fn describe_token(&self, caller: &Caller) -> Result<api::Token> {
+        require(caller, Scope::Read)?;
+        let Caller {
+            name,
+            scopes,
+            workspaces,
+            ..
+        } = caller.clone();
+        Ok(api::Token {
+            name,
+            scopes,
+            workspaces,
+        })
+    }
+
+    /// Returns once a reload has removed the token, or changed its rights.
+    pub fn revoked(&self, token: String, caller: Caller) -> impl Future<Output = ()> + use<> {
+        let mut keys = self.keys.subscribe();
+        async move {
+            drop(
+                keys.wait_for(|keys| keys.caller(&token) != Some(&caller))
+                    .await,
+            )
+        }
+    }
+
+    /// All or nothing: the one step that can fail comes first.
+    pub async fn load(&self, new: Reloadable) -> Result<()> {
+        let sinks: Vec<_> = new.sinks.into_iter().map(Arc::new).collect();
+        let mut change = Change::begin(self).await?;
+        change.keep_sinks(&sinks).await?;
+        for sink in &sinks {
+            change.schedule(JobKind::Sink.of(&sink.name));
+        }
+        change.commit().await?;
+
+        // A secret that is safe to retire shows as a zero, not as a missing line.
+        self.metrics
+            .webhook_secret_uses
+            .restart(0..new.keys.webhooks.secret_count());
+        self.keys.send_replace(new.keys);
+        self.tfe
+            .tokens
+            .replace(new.tfe_token, new.organization_tokens);
+        self.sinks.send_replace(sinks);
+        Ok(())
+    }
+}
+
+/// For what is not about one workspace.
+pub(super) fn require_everywhere(caller: &Caller, scope: Scope) -> Result<()> {
+    require(caller, scope)?;
+    match caller.workspaces {
+        Some(_) => Err(Error::LimitedToken),
+        None => Ok(()),
     }
 }
 

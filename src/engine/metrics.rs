@@ -12,7 +12,10 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::{domain::status::Phase, tfe};
+use crate::{
+    api::{AttemptResult, Phase, Sink, SinkName, SinkState},
+    tfe,
+};
 
 /// A counter with one label.
 #[derive(Clone)]
@@ -25,6 +28,12 @@ impl Counters {
     pub fn add(&self, value: impl ToString, amount: usize) {
         let labels = [(self.label, value.to_string())];
         self.family.get_or_create(&labels).inc_by(amount as u64);
+    }
+
+    /// Has exactly these values, each at zero.
+    pub fn restart(&self, values: impl Iterator<Item = impl ToString>) {
+        self.family.clear();
+        values.for_each(|value| self.add(value, 0));
     }
 
     pub fn count(&self, value: impl ToString) {
@@ -43,8 +52,16 @@ pub struct Metrics {
     pub unknown_statuses: Counter,
     pub responses: Counters,
     unfinished_runs: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub reloads: Counters,
+    sink_attempts: Family<[(&'static str, String); 2], Counter>,
+    sink_lag_events: BySink,
+    sink_lag_seconds: BySink,
+    sink_dead_letters: BySink,
+    sink_up: BySink,
     registry: Registry,
 }
+
+type BySink = Family<[(&'static str, String); 1], Gauge>;
 
 struct Builder(Registry);
 
@@ -61,10 +78,10 @@ impl Builder {
 }
 
 impl Metrics {
-    pub(super) fn new(tfe: &tfe::Client, webhook_secrets: usize) -> Self {
+    pub(super) fn new(tfe: &tfe::Client) -> Self {
         let mut it = Builder(Registry::with_prefix("runbell"));
         it.add("tfe_requests", tfe.made.clone(), "Calls to TFE's API");
-        let metrics = Self {
+        Self {
             webhooks: it.counters("webhooks", "outcome", "Webhooks received"),
             webhook_secret_uses: it.counters(
                 "webhook_secret_uses",
@@ -95,11 +112,59 @@ impl Metrics {
                 Family::default(),
                 "Runs that have not ended",
             ),
+            reloads: it.counters("reloads", "result", "Reloads of the settings"),
+            sink_attempts: it.add(
+                "sink_attempts",
+                Family::default(),
+                "Attempts to deliver an event",
+            ),
+            sink_lag_events: it.add(
+                "sink_lag_events",
+                Family::default(),
+                "Events that a sink is owed",
+            ),
+            sink_lag_seconds: it.add(
+                "sink_lag_seconds",
+                Family::default(),
+                "Age of the oldest of them",
+            ),
+            sink_dead_letters: it.add(
+                "sink_dead_letters",
+                Family::default(),
+                "Events that ran out of retries",
+            ),
+            sink_up: it.add(
+                "sink_up",
+                Family::default(),
+                "1 unless the sink is down or paused",
+            ),
             registry: it.0,
+        }
+    }
+
+    pub(super) fn count_attempt(&self, sink: &SinkName, result: AttemptResult) {
+        let labels = [("sink", sink.to_string()), ("result", result.to_string())];
+        self.sink_attempts.get_or_create(&labels).inc();
+    }
+
+    pub(super) fn set_sinks(&self, sinks: &[Sink]) {
+        let set = |gauges: &BySink, value: fn(&Sink) -> u64| {
+            // Also forgets a sink that a reload has removed.
+            gauges.clear();
+            for sink in sinks {
+                gauges
+                    .get_or_create(&[("sink", sink.name.to_string())])
+                    .set(value(sink) as i64);
+            }
         };
-        // A secret that is safe to retire shows as a zero, not as a missing line.
-        (0..webhook_secrets).for_each(|index| metrics.webhook_secret_uses.add(index, 0));
-        metrics
+        set(&self.sink_lag_events, |sink| sink.lag);
+        set(&self.sink_lag_seconds, |sink| {
+            sink.lag_seconds.ceil() as u64
+        });
+        set(&self.sink_dead_letters, |sink| sink.dead_letters);
+        set(&self.sink_up, |sink| {
+            (sink.state == SinkState::Active).into()
+        });
     }
 
     pub(super) fn set_unfinished_runs(&self, counts: &[(Phase, i64)]) {

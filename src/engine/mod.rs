@@ -6,6 +6,7 @@
 mod actions;
 mod change;
 mod commits;
+mod delivery;
 mod details;
 mod error;
 mod events;
@@ -30,14 +31,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::signals::Signals;
 pub use self::{
+    delivery::{Sink, Transport},
     error::{Error, Result},
     idempotency::IdempotencyKey,
-    keys::Keys,
+    keys::{Keys, Reloadable},
     metrics::Metrics,
 };
 use crate::{
@@ -56,7 +61,7 @@ const PATIENCE: Duration = Duration::from_secs(25);
 pub struct Parts {
     pub store: Store,
     pub tfe: tfe::Client,
-    pub keys: Keys,
+    pub reloadable: Reloadable,
     pub rules: Rules,
     pub sweep: Sweep,
     pub settle_time: Duration,
@@ -66,11 +71,13 @@ pub struct Parts {
 pub struct Engine {
     store: Store,
     tfe: tfe::Client,
-    keys: Keys,
+    keys: watch::Sender<Keys>,
+    sinks: watch::Sender<Vec<Arc<Sink>>>,
     rules: Rules,
     sweep: Sweep,
     settle_time: Duration,
     details: details::Cache,
+    projects: delivery::Projects,
     logs: logs::Cache,
     /// The workers that finish their jobs at shutdown.
     workers: TaskTracker,
@@ -87,17 +94,19 @@ pub struct Engine {
 
 impl Engine {
     /// Also returns the background tasks. None of them ends by itself, and any may be aborted.
-    pub fn start(parts: Parts) -> (Arc<Self>, JoinSet<()>) {
+    pub async fn start(parts: Parts) -> Result<(Arc<Self>, JoinSet<()>)> {
         let (queue, inputs) = mpsc::channel(parts.queue_size);
         let engine = Arc::new(Self {
-            metrics: Metrics::new(&parts.tfe, parts.keys.webhooks.secret_count()),
+            metrics: Metrics::new(&parts.tfe),
             store: parts.store,
             tfe: parts.tfe,
-            keys: parts.keys,
+            keys: watch::Sender::default(),
+            sinks: watch::Sender::default(),
             rules: parts.rules,
             sweep: parts.sweep,
             settle_time: parts.settle_time,
             details: details::cache(),
+            projects: delivery::Projects::new(4096),
             logs: logs::cache(),
             workers: TaskTracker::new(),
             queue,
@@ -106,14 +115,16 @@ impl Engine {
             dropped_webhook: AtomicBool::new(false),
             stopping: CancellationToken::new(),
         });
+        engine.load(parts.reloadable).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(tracker::run(engine.clone(), inputs));
         tasks.spawn(retention::run(engine.clone()));
         reconciler::spawn(&engine, &mut tasks);
         jobs::spawn(&engine, &mut tasks, JobKind::Actions, actions::work);
         jobs::spawn(&engine, &mut tasks, JobKind::Operation, operations::work);
+        jobs::spawn(&engine, &mut tasks, JobKind::Sink, delivery::work);
         engine.workers.close();
-        (engine, tasks)
+        Ok((engine, tasks))
     }
 
     /// After `stopping`, returns once no job is in the middle of a call.
@@ -151,6 +162,11 @@ impl Engine {
         let counts = tokio::time::timeout(Duration::from_secs(2), reader.count_unfinished_runs());
         if let Ok(Ok(counts)) = counts.await {
             self.metrics.set_unfinished_runs(&counts);
+        }
+        if let Ok(Ok(sinks)) =
+            tokio::time::timeout(Duration::from_secs(2), self.sink_reports()).await
+        {
+            self.metrics.set_sinks(&sinks);
         }
         self.metrics.render()
     }

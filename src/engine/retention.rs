@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Engine, Result, idempotency::REPLAY_TIME};
+use super::{Engine, Result, change::Change, idempotency::REPLAY_TIME};
 use crate::domain::time::TimeExt;
 
 /// Rows per transaction: few enough that a webhook hardly waits behind one.
@@ -24,6 +24,11 @@ pub async fn run(engine: Arc<Engine>) {
 async fn prune(engine: &Engine) -> Result<()> {
     let now = Timestamp::now();
     let before = now.minus(engine.rules.retention);
+    let mut change = Change::begin(engine).await?;
+    let sinks = engine.sinks.borrow().clone();
+    change.keep_sinks(&sinks).await?;
+    change.tx.prune_sinks(before).await?;
+    change.commit().await?;
     loop {
         let mut tx = engine.store.write().await?;
         let removed = [

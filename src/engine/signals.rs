@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::{domain::time::TimeExt, store::JobKind};
 
 /// The longest sleep of a background task. It finds the leases that a dead process left.
-const BACKSTOP: Duration = Duration::from_secs(3);
+pub const BACKSTOP: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Signals {
@@ -26,6 +26,7 @@ pub struct Signals {
     pub scans: Alarm,
     actions: Alarm,
     operations: Alarm,
+    sinks: Alarm,
 }
 
 impl Signals {
@@ -33,6 +34,7 @@ impl Signals {
         match kind {
             JobKind::Actions => &self.actions,
             JobKind::Operation => &self.operations,
+            JobKind::Sink => &self.sinks,
         }
     }
 

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{
     App,
-    extract::Query,
+    extract::{Query, bearer},
     problem::{Kind, Result},
 };
 use crate::{
@@ -69,6 +69,10 @@ pub async fn stream_events(
     // Read before answering, so that a bad cursor gets an error and not an empty stream.
     let first = app.engine.events(&caller, &query).await?;
 
+    let revoked = app
+        .engine
+        .revoked(bearer(&headers)?.to_owned(), caller.clone());
+
     let mut hello = Event::default().comment("connected");
     if query.after == Some(After::Now) {
         // Pins "now", so that a client that reconnects before the first event misses nothing.
@@ -84,6 +88,6 @@ pub async fn stream_events(
     let messages = stream::iter([Ok(hello)]).chain(pages.flat_map(stream::iter).map(message));
     Ok((
         [("x-accel-buffering", "no")],
-        Sse::new(messages).keep_alive(KeepAlive::default()),
+        Sse::new(messages.take_until(revoked)).keep_alive(KeepAlive::default()),
     ))
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use axum::{
     body::Body,
     extract::{FromRequest, FromRequestParts, Path, Request},
-    http::{header, request::Parts},
+    http::{HeaderMap, header, request::Parts},
 };
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
@@ -26,18 +26,19 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let header = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|it| it.to_str().ok());
-        let (_, token) = (header.and_then(|header| header.split_once(' ')))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| {
-                Kind::BadToken.because("send a token as `Authorization: Bearer TOKEN`")
-            })?;
-        (app.engine.authenticate(token.trim()))
+        (app.engine.authenticate(bearer(&parts.headers)?))
             .ok_or_else(|| Kind::BadToken.because("this service does not know that token"))
     }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Result<&str> {
+    let header = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|it| it.to_str().ok());
+    let (_, token) = (header.and_then(|header| header.split_once(' ')))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(|| Kind::BadToken.because("send a token as `Authorization: Bearer TOKEN`"))?;
+    Ok(token.trim())
 }
 
 /// The `{id}` of a route, or a tuple of its parameters.

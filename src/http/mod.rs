@@ -10,10 +10,13 @@ mod probes;
 mod problem;
 mod runs;
 mod server;
+mod sinks;
+mod token;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Router, extract::State, middleware, response::Response, routing::get};
+use axum::{Router, response::Response, routing::get};
+use tower::util::MapResponseLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use self::server::serve;
@@ -51,12 +54,27 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(operations::upload_configuration))
         .routes(routes!(events::list_events))
         .routes(routes!(events::stream_events))
+        .routes(routes!(sinks::list_sinks))
+        .routes(routes!(sinks::read_sink))
+        .routes(routes!(sinks::list_dead_letters))
+        .routes(routes!(sinks::test_sink))
+        .routes(routes!(sinks::pause_sink))
+        .routes(routes!(sinks::resume_sink))
+        .routes(routes!(sinks::redrive_sink))
+        .routes(routes!(sinks::dismiss_dead_letters))
+        .routes(routes!(sinks::replay_sink))
+        .routes(routes!(token::read_token))
         .routes(routes!(probes::healthz))
         .routes(routes!(probes::readyz))
         .routes(routes!(probes::metrics))
 }
 
 fn router(engine: Arc<Engine>, read_timeout: Duration) -> Router {
+    let responses = engine.metrics.responses.clone();
+    let count = move |response: Response| {
+        responses.count(response.status().as_u16());
+        response
+    };
     let app = App {
         engine,
         read_timeout,
@@ -69,14 +87,6 @@ fn router(engine: Arc<Engine>, read_timeout: Duration) -> Router {
         )
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
-        .layer(middleware::map_response_with_state(app.clone(), count))
+        .layer(MapResponseLayer::new(count))
         .with_state(app)
-}
-
-async fn count(State(app): State<App>, response: Response) -> Response {
-    app.engine
-        .metrics
-        .responses
-        .count(response.status().as_u16());
-    response
 }

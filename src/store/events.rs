@@ -1,4 +1,6 @@
 //! The event log: gapless, in commit order, and pruned only from its old end.
+//!
+//! The event of a dead letter stays in the table after that, out of readers' sight.
 
 use jiff::Timestamp;
 use serde_json::value::RawValue;
@@ -56,6 +58,27 @@ impl Reader {
         })
     }
 
+    /// The cursor after which the events from `time` on begin.
+    pub async fn cursor_before(&mut self, time: Timestamp) -> Result<Cursor> {
+        let bounds = self.log_bounds().await?;
+        let sql = Sql::new(
+            "SELECT sequence FROM events WHERE sequence > ? AND created_at >= ? ORDER BY sequence LIMIT 1",
+        );
+        let first = self
+            .fetch(sql.bind(bounds.pruned.0).bind(time))
+            .await?
+            .pop();
+        first.map_or(Ok(bounds.last), |row| {
+            Ok(Cursor(row.get::<i64>("sequence")? - 1))
+        })
+    }
+
+    pub async fn event_time(&mut self, cursor: Cursor) -> Result<Option<Timestamp>> {
+        let sql = Sql::new("SELECT created_at FROM events WHERE sequence = ?");
+        let row = self.fetch(sql.bind(cursor.0)).await?.pop();
+        row.map(|row| row.time("created_at")).transpose()
+    }
+
     /// The first `limit` matching events after `after`, up to and including `through`.
     pub async fn events(
         &mut self,
@@ -82,7 +105,7 @@ impl Reader {
     }
 }
 
-fn stored_event(row: &Row) -> Result<StoredEvent> {
+pub(super) fn stored_event(row: &Row) -> Result<StoredEvent> {
     Ok(StoredEvent {
         cursor: Cursor(row.get("sequence")?),
         id: row.get("id")?,
@@ -123,22 +146,34 @@ impl Tx {
     }
 
     /// Removes up to `limit` of the oldest events, stopping at the first that is not older than
-    /// `before`, and counts them.
+    /// `before` or that a sink is owed, and counts them.
     pub async fn prune_events(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
-        let oldest = Sql::new("SELECT sequence, created_at FROM events ORDER BY sequence LIMIT ?");
-        let mut through: Option<i64> = None;
-        for row in self.fetch(oldest.bind(limit)).await? {
+        let pruned = self.log_bounds().await?.pruned.0;
+        let oldest = Sql::new(
+            "SELECT sequence, created_at FROM events WHERE sequence > ?
+             AND sequence <= COALESCE((SELECT MIN(read_to) FROM sinks), sequence)
+             AND sequence < COALESCE(
+                 (SELECT MIN(sequence) FROM deliveries WHERE dead_at IS NULL), sequence + 1
+             )
+             AND sequence <= ? ORDER BY sequence",
+        );
+        let mut through = pruned;
+        for row in self
+            .fetch(oldest.bind(pruned).bind(pruned + limit as i64))
+            .await?
+        {
             if row.time("created_at")? >= before {
                 break;
             }
-            through = Some(row.get("sequence")?);
+            through = row.get("sequence")?;
         }
-        let Some(through) = through else {
-            return Ok(0);
-        };
         self.execute(Sql::new("UPDATE installation SET pruned_event = ?").bind(through))
             .await?;
-        self.count(Sql::new("DELETE FROM events WHERE sequence <= ? RETURNING 1").bind(through))
-            .await
+        let sql = "DELETE FROM events WHERE sequence <= ? AND NOT EXISTS (
+                       SELECT 1 FROM sinks CROSS JOIN deliveries
+                       WHERE deliveries.sink = sinks.name AND deliveries.sequence = events.sequence
+                   )";
+        self.execute(Sql::new(sql).bind(through)).await?;
+        Ok((through - pruned) as usize)
     }
 }

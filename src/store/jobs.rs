@@ -26,6 +26,8 @@ pub enum JobKind {
     /// The open requests to act on one run.
     Actions,
     Operation,
+    /// It lasts for as long as the sink is in the settings.
+    Sink,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

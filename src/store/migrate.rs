@@ -8,6 +8,7 @@ use super::{Error, Reader, Result, Tx, dialect::Pools, sql::Sql};
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001_runs_and_events.sql"),
     include_str!("migrations/0002_actions_and_operations.sql"),
+    include_str!("migrations/0003_sinks.sql"),
 ];
 
 /// Returns the installation's URN.

@@ -5,6 +5,7 @@
 //! is commit order.
 
 mod applies;
+mod deliveries;
 mod dialect;
 mod events;
 mod jobs;
@@ -14,6 +15,7 @@ mod operations;
 mod organizations;
 mod requests;
 mod runs;
+mod sinks;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -22,12 +24,14 @@ mod webhooks;
 use std::ops::{Deref, DerefMut};
 
 pub use self::{
+    deliveries::Delivery,
     dialect::Location,
     events::{EventFilter, NewEvent, StoredEvent},
     jobs::{Job, JobKind, Lease},
     operations::OperationFilter,
     organizations::Scan,
     runs::RunFilter,
+    sinks::StoredSink,
     webhooks::UnreadableWebhook,
 };
 use self::{

@@ -1,6 +1,6 @@
 //! The API client: tokens, budgets and retries. The endpoints are in the sibling modules.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use prometheus_client::{
     encoding::EncodeLabelSet,
@@ -11,7 +11,7 @@ use reqwest::{
     header::{ACCEPT, CONTENT_TYPE, HeaderMap},
     redirect,
 };
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
@@ -20,6 +20,7 @@ use super::{
     budget::{Budget, Priority},
     document::{Included, List, Resource},
     error::{Error, Result},
+    tokens::{Slot, Tokens},
 };
 use crate::domain::names::Organization;
 
@@ -34,8 +35,6 @@ pub struct Options {
     /// With the time-outs, certificates and proxy already set.
     pub http: reqwest::ClientBuilder,
     pub address: Url,
-    pub token: Option<SecretString>,
-    pub organization_tokens: BTreeMap<Organization, SecretString>,
     pub calls_per_second: usize,
     pub run_lists_per_minute: usize,
     pub read_only: bool,
@@ -51,8 +50,7 @@ pub struct CallLabels {
 pub struct Client {
     pub(super) http: reqwest::Client,
     address: Url,
-    token: Option<SecretString>,
-    organization_tokens: BTreeMap<Organization, SecretString>,
+    pub tokens: Tokens,
     /// Shared by all tokens: TFE limits a user, and we cannot tell whose each token is.
     calls: Budget,
     run_lists: Budget,
@@ -69,8 +67,7 @@ impl Client {
         Ok(Self {
             http: http.build()?,
             address: options.address,
-            token: options.token,
-            organization_tokens: options.organization_tokens,
+            tokens: Tokens::default(),
             calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
             read_only: options.read_only,
@@ -80,22 +77,18 @@ impl Client {
 
     /// `None` if there is no token for the organization.
     pub fn session(&self, organization: &Organization, priority: Priority) -> Option<Session<'_>> {
-        let mut tokens = self.organization_tokens.iter();
-        let own = tokens.find(|(name, _)| name.key() == organization.key());
-        let token = own.map(|(_, token)| token).or(self.token.as_ref())?;
-        Some(Session::new(self, token, priority))
-    }
-
-    /// Those that have a token of their own.
-    pub fn organizations(&self) -> impl Iterator<Item = &Organization> {
-        self.organization_tokens.keys()
+        Some(Session::new(
+            self,
+            self.tokens.slot_for(organization)?,
+            priority,
+        ))
     }
 
     /// One for each token, for when the organization is not known.
     pub fn sessions(&self, priority: Priority) -> Vec<Session<'_>> {
-        let tokens = self.token.iter().chain(self.organization_tokens.values());
-        tokens
-            .map(|token| Session::new(self, token, priority))
+        let slots = self.tokens.filled().into_iter();
+        slots
+            .map(|(slot, _)| Session::new(self, slot, priority))
             .collect()
     }
 
@@ -113,7 +106,7 @@ impl Client {
 #[derive(Clone, Copy)]
 pub struct Session<'a> {
     pub(super) client: &'a Client,
-    token: &'a SecretString,
+    token: Slot,
     priority: Priority,
     /// How long to wait for the run lists' budget.
     list_patience: Duration,
@@ -158,7 +151,7 @@ impl Call {
 }
 
 impl<'a> Session<'a> {
-    fn new(client: &'a Client, token: &'a SecretString, priority: Priority) -> Self {
+    fn new(client: &'a Client, token: Slot, priority: Priority) -> Self {
         Self {
             client,
             token,
@@ -277,7 +270,7 @@ impl<'a> Session<'a> {
             }
             calls.spend(self.priority).await;
 
-            let answer = self.request(call).send().await;
+            let answer = self.request(call)?.send().await;
             let code = answer.as_ref().map_or(0, |answer| answer.status().as_u16());
             made.get_or_create(&CallLabels {
                 call: call.name,
@@ -299,19 +292,24 @@ impl<'a> Session<'a> {
         Err(Error::RateLimited)
     }
 
-    fn request(&self, call: &Call) -> RequestBuilder {
+    fn request(&self, call: &Call) -> Result<RequestBuilder> {
+        let token = self
+            .client
+            .tokens
+            .get(self.token)
+            .ok_or(Error::Unauthorized)?;
         let request = self
             .client
             .http
             .request(call.method.clone(), call.url.clone());
         let request = request
-            .bearer_auth(self.token.expose_secret())
+            .bearer_auth(token.expose_secret())
             .header(ACCEPT, JSON_API)
             .header(CONTENT_TYPE, JSON_API);
-        match &call.body {
+        Ok(match &call.body {
             Some(body) => request.body(body.clone()),
             None => request,
-        }
+        })
     }
 }
 

@@ -19,6 +19,7 @@ pub mod signature;
 mod state;
 #[cfg(test)]
 mod tests;
+mod tokens;
 pub mod webhook;
 mod workspaces;
 

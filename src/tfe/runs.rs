@@ -97,7 +97,7 @@ impl Session<'_> {
             call = call.query("filter[status_group]", group.into());
         }
         if let Some(sha) = &query.commit {
-            call = call.query("search[commit]", sha.as_str());
+            call = call.query("search[commit]", &sha.as_str().to_lowercase());
         }
         if query.plan_only {
             call = call.query("filter[operation]", "plan_only");
@@ -228,6 +228,7 @@ impl Session<'_> {
                 cancelable: is_denied(permissions.can_cancel),
                 force_cancelable: is_denied(permissions.can_force_cancel),
             },
+            was_canceled: run.canceled_at.0.is_some(),
             figures: None,
             as_of: latest.unwrap_or(run.created_at),
             history,
@@ -259,6 +260,8 @@ pub(super) struct RunAttributes {
     created_at: Timestamp,
     #[serde(default)]
     updated_at: Lenient<Timestamp>,
+    #[serde(default)]
+    canceled_at: Lenient<Timestamp>,
     #[serde(default)]
     status_timestamps: Lenient<HashMap<String, Lenient<Timestamp>>>,
     #[serde(default)]

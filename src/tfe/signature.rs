@@ -20,6 +20,7 @@ pub enum Refusal {
     Wrong,
 }
 
+#[derive(Default)]
 pub struct Verifier {
     keys: Vec<Hmac<Sha512>>,
 }

@@ -107,6 +107,7 @@ async fn every_v1_route_needs_a_token_and_a_scope() {
             };
             let filled = path
                 .replace("{id}", id)
+                .replace("{name}", "audit")
                 .replace("{log}", "plan")
                 .replace("{sha}", "abcdef0");
             let query = if path.ends_with("/configurations") {

@@ -9,8 +9,6 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-const WEB: &str = "acme/web";
-
 fn operation_of(line: &str) -> &str {
     let mut words = line.split([' ', '.']);
     words.find(|word| word.starts_with("op-")).unwrap()
@@ -42,7 +40,7 @@ async fn the_exit_code_is_the_outcome() {
         ),
         ("destroy --auto-approve", plain(), 0, "succeeded: destroyed"),
         ("plan", plain(), 0, "1 to add, 0 to change"),
-        ("apply --no-wait", plain(), 0, "pending"),
+        ("apply --no-wait", plain(), 0, "op-"),
         ("apply --retries 99", plain(), 2, "at most 20"),
         ("apply --auto-approve", failing, 3, "Error: Quota exceeded"),
         ("plan", soft.clone(), 3, "soft_failed"),
@@ -163,6 +161,8 @@ async fn a_terminal_gets_the_plan_and_a_prompt_for_each_decision() {
     );
     let (mut apply, mut keyboard) =
         Process::at_terminal(rig.home.path(), &["apply", WEB], &rig.client_variables());
+    // Typed before there was anything to see.
+    writeln!(keyboard, "no").unwrap();
     apply.until_asked("Type `override`").await;
     for words in [
         "terraform_data.create[0]: Plan to create",
@@ -237,6 +237,17 @@ async fn a_folder_is_uploaded_without_starting_a_run_of_its_own() {
         rig.command(&["plan", WEB, "--dir", "config"]).await.code,
         Some(0)
     );
+    let mut variables = rig.client_variables();
+    variables.push(("RUNBELL_TOKEN".into(), "uploader-token".into()));
+    let refused = Process::start(
+        rig.home.path(),
+        &["destroy", WEB, "--dir", "config"],
+        &variables,
+    )
+    .finish()
+    .await;
+    assert!(refused.stderr.contains("`destroy` scope") && rig.sim.versions_in(WEB).len() == 2);
+
     let apply = [
         "apply",
         WEB,

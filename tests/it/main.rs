@@ -5,17 +5,22 @@
 
 mod acting;
 mod catching_up;
+mod chat_sinks;
 mod commands;
 mod consuming;
 mod crashing;
+mod delivering;
 mod driving;
 mod explaining;
 mod lifecycle;
 mod operating;
+mod outside_consumers;
 mod reaching_tfe;
 mod receiving;
 mod reconciling;
+mod reloading;
 mod revisions;
 mod settling;
 mod sim;
+mod stopping;
 mod support;

@@ -1,35 +1,18 @@
 //! Operations, from the request to the result.
 
 use runbell::sim::{
-    Action, Changes, Check, Cost, Failure, Fault, InventedKind, Output, Requests, RunSpec,
-    RunVariable, Scope, Status, Variable, WorkspaceSpec,
+    Changes, Check, Cost, Failure, Fault, InventedKind, Output, Requests, RunSpec, RunVariable,
+    Scope, Status, Variable, WorkspaceSpec,
 };
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-const WEB: &str = "acme/web";
-
-async fn rig_with(spec: RunSpec) -> Rig {
-    let rig = Rig::start(&[]).await;
-    rig.script(WEB, spec);
-    rig
-}
 
 fn failing(failure: Failure) -> RunSpec {
     RunSpec {
         failure: Some(failure),
         ..RunSpec::default()
     }
-}
-
-async fn cancel(rig: &Rig, id: &str) -> Reply {
-    rig.post_as(
-        "operator-token",
-        &format!("/v1/operations/{id}/cancel"),
-        json!({}),
-    )
-    .await
 }
 
 #[tokio::test]
@@ -128,7 +111,7 @@ async fn a_run_with_checks_is_confirmed_once_at_their_end_and_succeeds_once_at_i
 
 #[tokio::test]
 async fn every_option_reaches_tfe() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     let (workspace, version) = (
         rig.sim.add_workspace("acme", "web"),
         rig.sim.add_version(WEB, None),
@@ -175,7 +158,7 @@ async fn every_option_reaches_tfe() {
 
 #[tokio::test]
 async fn a_saved_plan_is_left_for_later() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     let id = rig
         .operate(WEB, json!({"kind": "plan", "save_plan": true}))
         .await;
@@ -188,7 +171,7 @@ async fn a_saved_plan_is_left_for_later() {
 
 #[tokio::test]
 async fn a_bad_request_or_a_missing_right_starts_nothing() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     let manual = |mut options: Value| {
         options["confirm"] = json!("manual");
         options
@@ -267,7 +250,7 @@ async fn a_bad_request_or_a_missing_right_starts_nothing() {
 
 #[tokio::test]
 async fn by_default_a_person_confirms_and_an_override_is_never_automatic() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     let id = rig.ask_for(json!({"workspace": WEB})).await.json["id"]
         .as_str()
         .unwrap()
@@ -371,7 +354,7 @@ async fn a_guard_turns_auto_into_manual() {
 
 #[tokio::test]
 async fn a_missing_cost_estimate_is_a_warning_and_no_failure() {
-    let rig = rig_with(RunSpec {
+    let rig = Rig::scripted(RunSpec {
         cost: Some(Cost::Errored),
         ..RunSpec::default()
     })
@@ -429,7 +412,7 @@ async fn require_holds_the_run_and_says_what_is_missing() {
 
 #[tokio::test]
 async fn a_configuration_that_is_being_processed_is_waited_for_and_a_missing_one_is_not() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     rig.sim
         .intercept(Requests::post("/runs$").times(2), Fault::still_processing());
     rig.until_state(&rig.operate(WEB, json!({})).await, "succeeded")
@@ -465,7 +448,7 @@ async fn a_configuration_that_is_being_processed_is_waited_for_and_a_missing_one
 
 #[tokio::test]
 async fn only_an_errored_run_is_retried() {
-    let rig = rig_with(RunSpec::default()).await;
+    let rig = Rig::scripted(RunSpec::default()).await;
     let retrying = || json!({"retries": 2, "retry_delay": "200ms"});
     rig.sim.script_next(WEB, failing(Failure::Plan));
     rig.sim.script_next(WEB, failing(Failure::Apply));
@@ -510,83 +493,9 @@ async fn only_an_errored_run_is_retried() {
 }
 
 #[tokio::test]
-async fn canceling_discards_or_cancels_the_run_whichever_it_allows() {
-    let rig = Rig::start(&[]).await;
-    for (name, hold, action) in [
-        ("waiting", Status::Confirmed, Action::Discard),
-        ("planning", Status::Planning, Action::Cancel),
-        // It allows neither until it has left the queue.
-        ("queued", Status::PlanQueued, Action::Cancel),
-    ] {
-        let workspace = format!("acme/{name}");
-        let spec = RunSpec::default().hold_at(hold);
-        rig.script(
-            &workspace,
-            if name == "queued" {
-                spec.hold_at(Status::Planning)
-            } else {
-                spec
-            },
-        );
-        let id = rig
-            .operate(&workspace, json!({"confirm": "manual", "retries": 1}))
-            .await;
-        let run = rig
-            .until_tfe_run(&workspace, 0, |run| {
-                run.is_confirmable() || run.reached(hold)
-            })
-            .await;
-        assert_eq!(cancel(&rig, &id).await.status, 202);
-        if name == "queued" {
-            rig.until_operation(&id, |it| it["run"]["status"] == "plan_queued")
-                .await;
-            rig.sim.release(run.id).unwrap();
-        }
-        assert_eq!(
-            rig.until_state(&id, "canceled").await["detail"],
-            "canceled by operator"
-        );
-        let runs = rig.sim.runs_in(&workspace);
-        assert!(
-            runs.len() == 1
-                && runs[0]
-                    .event(action)
-                    .unwrap()
-                    .comment
-                    .as_ref()
-                    .unwrap()
-                    .contains("by operator")
-        );
-    }
-    rig.script(WEB, RunSpec::default());
-    let id = rig.operate(WEB, json!({})).await;
-    rig.until_state(&id, "succeeded").await;
-    cancel(&rig, &id).await.assert_problem(409, "already ended");
-}
-
-#[tokio::test]
-async fn a_deadline_stops_a_run_but_never_an_apply() {
-    let rig = rig_with(RunSpec::default()).await;
-    let id = rig
-        .operate(WEB, json!({"confirm": "manual", "deadline": "3s"}))
-        .await;
-    rig.script("acme/db", RunSpec::default().hold_at(Status::Applying));
-    let applying = rig.operate("acme/db", json!({"deadline": "3s"})).await;
-
-    assert_eq!(
-        rig.until_state(&id, "failed").await["reason"],
-        "deadline_passed"
-    );
-    assert!(rig.sim.runs_in(WEB)[0].is_final());
-    rig.until_detail(&applying, "the deadline has passed").await;
-    rig.sim.release(rig.sim.runs_in("acme/db")[0].id).unwrap();
-    rig.until_state(&applying, "succeeded").await;
-}
-
-#[tokio::test]
 async fn the_result_and_the_next_in_line_wait_for_the_outputs() {
     for empty_while_processing in [false, true] {
-        let rig = rig_with(RunSpec {
+        let rig = Rig::scripted(RunSpec {
             outputs: vec![Output::new("vpc", "vpc-1")],
             ..RunSpec::default()
         })

@@ -1,15 +1,11 @@
 //! The TFE client: limits, failures, tokens and networks.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use runbell::sim::{Fault, RateLimits, Requests, RunId, RunSpec, Token};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer},
-};
+use tokio::net::TcpListener;
 
-use crate::support::*;
+use crate::support::{tls::serve_tls, *};
 
 /// A run that the service can learn of only by asking.
 fn unheard(rig: &Rig, workspace: &str) -> RunId {
@@ -147,42 +143,4 @@ async fn a_private_ca_is_trusted_only_when_it_is_named() {
     rig.set(&[("TFE__CA_FILE", "ca.pem")]);
     rig.restart().await;
     assert_eq!(look_up(&rig, id).await.status, 200);
-}
-
-/// Puts TLS in front of `upstream`, and returns its URL and its authority's certificate.
-async fn serve_tls(upstream: String) -> (String, String) {
-    let mut authority = rcgen::CertificateParams::default();
-    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    authority
-        .distinguished_name
-        .push(rcgen::DnType::CommonName, "Test authority");
-    let authority =
-        rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
-            .unwrap();
-    let key = rcgen::KeyPair::generate().unwrap();
-    let server = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    let chain = vec![server.signed_by(&key, &authority).unwrap().der().clone()];
-    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .unwrap();
-
-    let acceptor = TlsAcceptor::from(Arc::new(config));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("https://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            if let Ok(mut client) = acceptor.accept(socket).await {
-                let mut upstream = TcpStream::connect(&upstream).await.unwrap();
-                tokio::spawn(async move {
-                    tokio::io::copy_bidirectional(&mut client, &mut upstream).await
-                });
-            }
-        }
-    });
-    (url, authority.pem())
 }

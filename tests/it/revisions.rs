@@ -6,8 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const WEB: &str = "acme/web";
-
 async fn ask(rig: &Rig, revision: &str, mut options: Value) -> Reply {
     options["revision"] = json!(revision);
     rig.ask_for(apply(WEB, options)).await
@@ -78,6 +76,14 @@ async fn an_applied_revision_is_a_no_op_until_anything_else_is_applied() {
         (again.status, &again.json["outputs"]),
         (200, &json!({"vpc": "vpc-1"}))
     );
+    let blind = rig
+        .post_as(
+            "blind-token",
+            "/v1/operations",
+            json!({"workspace": WEB, "revision": "r1"}),
+        )
+        .await;
+    assert_eq!((blind.status, &blind.json["outputs"]), (200, &Value::Null));
     assert_eq!(finish(&rig, "", json!({"kind": "plan"})).await, "created");
     assert_eq!(finish(&rig, "r1", json!({})).await, "unchanged");
 
@@ -107,7 +113,8 @@ async fn an_apply_from_elsewhere_ends_the_no_op_even_if_it_failed_or_was_never_h
 
     rig.sim.start_run(WEB, RunSpec::auto_apply().lose_all());
     in_time("the run", rig.sim.until_idle()).await;
-    assert_eq!(finish(&rig, "r1", json!({})).await, "created");
+    let at_once = join_all((0..4).map(|_| finish(&rig, "r1", json!({})))).await;
+    assert_eq!(at_once.iter().filter(|it| *it == "created").count(), 1);
 
     let discarded = rig
         .run_in(WEB, RunSpec::default(), "needs_confirmation")

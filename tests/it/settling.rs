@@ -9,7 +9,6 @@ use serde_json::json;
 
 use crate::support::{postgres::Postgres, *};
 
-const WEB: &str = "acme/web";
 const BRISK: &[(&str, &str)] = &[
     ("OPERATIONS__SETTLE_TIME", "2s"),
     ("RECONCILE__WATCH_INTERVAL", "200ms"),

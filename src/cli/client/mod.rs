@@ -21,11 +21,11 @@ const BEFORE_RECONNECTING: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub struct Options {
     /// The service's address. Its token comes from RUNBELL_TOKEN
-    #[arg(long, env = "RUNBELL_URL", hide_env_values = true)]
+    #[arg(long, global = true, env = "RUNBELL_URL", hide_env_values = true)]
     #[arg(default_value_t = format!("http://127.0.0.1:{}", app::DEFAULT_PORT))]
     url: String,
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
 }
 

@@ -113,6 +113,69 @@ impl Client {
         .await
     }
 
+    pub async fn token(&self) -> Result<api::Token> {
+        self.json(self.get(&["token"], &())).await
+    }
+
+    pub async fn sinks(&self) -> Result<api::Sinks> {
+        self.json(self.get(&["sinks"], &())).await
+    }
+
+    pub async fn sink(&self, name: &api::SinkName) -> Result<api::Sink> {
+        self.json(self.get(&["sinks", name.as_str()], &())).await
+    }
+
+    pub async fn dead_letters(
+        &self,
+        name: &api::SinkName,
+        query: &api::DeadLettersQuery,
+    ) -> Result<api::DeadLetterPage> {
+        self.json(self.get(&["sinks", name.as_str(), "dead-letters"], query))
+            .await
+    }
+
+    pub async fn test_sink(&self, name: &api::SinkName) -> Result<api::Attempt> {
+        self.json(
+            self.http
+                .post(self.route(&["sinks", name.as_str(), "test"])),
+        )
+        .await
+    }
+
+    pub async fn set_paused(&self, name: &api::SinkName, is_paused: bool) -> Result<api::Sink> {
+        self.post(
+            &[
+                "sinks",
+                name.as_str(),
+                if is_paused { "pause" } else { "resume" },
+            ],
+            &(),
+        )
+        .await
+    }
+
+    pub async fn redrive(
+        &self,
+        name: &api::SinkName,
+        letters: &api::Letters,
+    ) -> Result<api::Counted> {
+        self.post(&["sinks", name.as_str(), "redrive"], letters)
+            .await
+    }
+
+    pub async fn dismiss(
+        &self,
+        name: &api::SinkName,
+        letters: &api::Letters,
+    ) -> Result<api::Counted> {
+        self.post(&["sinks", name.as_str(), "dismiss"], letters)
+            .await
+    }
+
+    pub async fn replay(&self, name: &api::SinkName, replay: &api::Replay) -> Result<api::Sink> {
+        self.post(&["sinks", name.as_str(), "replay"], replay).await
+    }
+
     pub async fn upload(
         &self,
         query: &api::UploadQuery,

@@ -68,10 +68,18 @@ impl Rules {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text.context("cannot read .terraformignore as UTF-8 text")?,
         };
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let lines = text
+            .trim_start_matches('\u{feff}')
+            .split(['\r', '\n'])
+            .map(str::trim);
         let rule = |line: &str| {
+            // To Git, `./x` matches nothing, and the file would be uploaded unnoticed.
+            let anchored = match line.split_once("./") {
+                Some((negation @ ("" | "!"), rest)) => format!("{negation}/{rest}"),
+                _ => line.to_owned(),
+            };
             let rule = GitignoreBuilder::new(root)
-                .add_line(None, line)
+                .add_line(None, &anchored)
                 .and_then(|rule| rule.build());
             rule.with_context(|| format!(".terraformignore: cannot understand {line:?}"))
         };
@@ -149,7 +157,7 @@ mod tests {
             "top.txt",
             "a/top.txt",
         ];
-        let rules = "\u{feff}# notes\r\n*.pem\r\n\r\ndocs/\r\n!docs/keep.md\r\n!*.tf\r\nsecret/\r\n/top.txt\r\n";
+        let rules = "\u{feff}# notes\r\n*.pem\r\n\r\ndocs/\r\n!docs/keep.md\r\n!*.tf\r\nsecret/\r./top.txt\r\n";
         let packed = pack(folder(rules, &files).path()).unwrap();
         assert_eq!(
             names(&packed),

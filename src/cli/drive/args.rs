@@ -84,7 +84,7 @@ pub struct Common {
     /// Set a variable to a number, a list or the like; may be repeated
     #[arg(long, value_name = "NAME=JSON", value_parser = json_variable)]
     var_json: Vec<(String, Value)>,
-    /// Save the plan, so that it does not hold the workspace while it waits to be confirmed
+    /// Save the plan, so that it does not hold TFE's queue while it waits to be confirmed
     #[arg(long)]
     save_plan: bool,
 

@@ -10,10 +10,10 @@ pub use self::args::{ApplyArgs, DestroyArgs, PlanArgs};
 use super::{
     client::Client,
     exit::{Exit, Usage},
-    output::progress,
+    output::{self, progress},
     wait::{self, Limit, operation::How},
 };
-use crate::api::{Admission, ConfigurationId, Kind, OperationRequest, UploadQuery};
+use crate::api::{Admission, ConfigurationId, Kind, OperationRequest, Scope, UploadQuery};
 
 pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
     let kind = if args.refresh_only {
@@ -51,10 +51,17 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         may_prompt: true,
     };
     // Before the upload, which can change the workspace's configuration.
-    request.spec().map_err(Usage)?;
+    let spec = request.spec().map_err(Usage)?;
 
     let start = async {
         if let Some(folder) = &args.dir {
+            let held = client.token().await?.scopes;
+            if let Some(scope) = spec
+                .scopes()
+                .find(|it| !held.contains(it) && !held.contains(&Scope::Admin))
+            {
+                anyhow::bail!("this needs the `{scope}` scope, which the token does not have");
+            }
             request.configuration_version = Some(upload(&client, &args, &request, folder).await?);
         }
         anyhow::Ok(client.start_operation(&request).await?)
@@ -68,7 +75,7 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
     let id = &operation.id;
     match operation.admission {
         Some(Admission::Unchanged) => progress(format_args!(
-            "{id} has applied this revision, and nothing has since."
+            "{id} has applied this revision, and nothing has since. --force runs it again."
         )),
         Some(Admission::Joined) => progress(format_args!(
             "Joined {id}, which is applying this revision."
@@ -77,7 +84,16 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
             "Started {id}. It goes on without this command; `runbell wait {id}` resumes."
         )),
     }
-    if args.no_wait || operation.is_final {
+    if args.no_wait {
+        if json {
+            output::json(&operation)
+        } else {
+            output::line(id)
+        }?;
+        wait::github::write_outputs(&operation)?;
+        return Ok(Exit::Success);
+    }
+    if operation.is_final {
         wait::operation::report(&operation, json)?;
         return Ok(Exit::Success);
     }

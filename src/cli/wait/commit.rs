@@ -73,6 +73,7 @@ async fn follow(
             sleep(BETWEEN_SEARCHES).await;
         }
         let known = waits.len();
+        let is_all_over = !found.is_empty() && found.iter().all(|run| run.is_final);
         for new in &found {
             waits.push(
                 patiently(async || run::ask(client, &new.id, goal, 0, Duration::ZERO).await)
@@ -86,6 +87,9 @@ async fn follow(
                 .map(|last| run::follow(client, goal, last)),
         )
         .await?;
+        if is_all_over {
+            return Ok(());
+        }
         found = patiently(async || client.runs_of_commit(sha, query).await)
             .await?
             .runs;

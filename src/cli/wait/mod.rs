@@ -1,7 +1,7 @@
 //! `wait`.
 
 mod commit;
-mod github;
+pub mod github;
 pub mod operation;
 mod prompt;
 mod run;
@@ -104,7 +104,7 @@ fn timed_out(what: impl std::fmt::Display, goal: impl ToString) -> Exit {
         .map(|goal| format!(" --until {goal}"))
         .unwrap_or_default();
     progress(format_args!(
-        "Timed out. The run goes on; resume with `runbell wait {what}{flag}`."
+        "Timed out, and stopped nothing; resume with `runbell wait {what}{flag}`."
     ));
     Exit::TimedOut
 }

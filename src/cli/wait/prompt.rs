@@ -52,7 +52,9 @@ impl Prompt {
                 run.url.as_deref().unwrap_or("TFE")
             ));
         }
-        // A late answer to an earlier question must not decide this one.
+        // What was typed before the plan was shown is no answer about it.
+        #[cfg(unix)]
+        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
         while self
             .typed
             .as_mut()

@@ -22,9 +22,29 @@ pub struct Errand {
     tries: u32,
     /// A run that has moved since may allow what it did not.
     run_version: u32,
+    /// That of the request before.
+    setback: Option<String>,
 }
 
 impl Machine<'_> {
+    /// Why the last request about the run did not get through, if it did not.
+    pub(super) fn setback(&self, run: &Run) -> Option<String> {
+        let errand = self.operation.errands.get(&run.id)?;
+        let request = self
+            .situation
+            .requests
+            .iter()
+            .find(|it| it.id == errand.request);
+        match request
+            .and_then(|it| it.outcome.as_ref())
+            .map(|it| &it.result)
+        {
+            Some(Err(Refusal::Failed(why))) => Some(why.clone()),
+            Some(_) => None,
+            None => errand.setback.clone(),
+        }
+    }
+
     /// Returns the refusal if there is no use in asking again.
     pub(super) fn pursue(&mut self, run: &Run, wish: Wish, why: &str) -> Option<Refusal> {
         let errand = self.operation.errands.get(&run.id).cloned();
@@ -56,6 +76,7 @@ impl Machine<'_> {
             request: request.id.clone(),
             tries,
             run_version: run.version,
+            setback: self.setback(run),
         };
         self.operation.errands.insert(run.id.clone(), errand);
         self.next.requests.push(request);

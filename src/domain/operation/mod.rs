@@ -6,7 +6,7 @@ mod marker;
 mod spec;
 mod task;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,10 +24,12 @@ use super::{
     names::{OperationId, Place, RequestId, RunId},
     run::Run,
     text::cut,
+    time::TimeExt,
 };
 
 /// Characters of the caller's message that go to TFE, so that no limit there cuts the marker off.
 const LONGEST_MESSAGE: usize = 400;
+const LONGEST_ECHO: Duration = Duration::from_mins(5);
 
 #[derive(
     Debug,
@@ -74,9 +76,11 @@ pub enum Reason {
     RunErrored,
     /// The run ended in a status that runbell does not know.
     UnknownStatus,
+    /// TFE no longer knows the run.
+    RunLost,
     MissingConfiguration,
     RequirementsMissing,
-    /// TFE refused to create the run.
+    /// TFE refused to create the run, or made one that cannot be applied.
     Refused,
     DeadlinePassed,
     /// Somebody discarded or canceled the run.
@@ -152,6 +156,8 @@ enum Stage {
     /// Looking for a run whose creation had no clear answer.
     Settling,
     Following,
+    /// Reading an errored run before its retry: only a read shows that somebody interrupted it.
+    Inspecting,
     /// Waiting for the outputs.
     Collecting(Reason),
     Ended,
@@ -184,6 +190,7 @@ struct Attempt {
     run: Option<RunId>,
     /// When to look once more for a twin, which may send no webhook.
     sweep_at: Option<Timestamp>,
+    was_inspected: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -261,13 +268,42 @@ impl Operation {
         format!("{} {marker}", cut(&message, LONGEST_MESSAGE))
     }
 
-    /// Whether a request of ours made `run` although another run, or none, is wanted.
+    /// Why it is to stop, if it is.
+    pub fn stop(&self, now: Timestamp) -> Option<(Reason, String)> {
+        let is_late = self
+            .deadline()
+            .is_some_and(|time| time.as_millisecond() <= now.as_millisecond());
+        match &self.cancellation {
+            Some(it) => Some((Reason::Canceled, format!("canceled by {}", it.by))),
+            None => is_late.then(|| (Reason::DeadlinePassed, "the deadline has passed".to_owned())),
+        }
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        Some(self.created_at.plus(self.spec.deadline?))
+    }
+
+    pub fn is_in_line(&self) -> bool {
+        self.stage == Stage::InLine && self.spec.kind.is_ordered()
+    }
+
+    /// Whether a request of ours made `run` although another of `marked`, or none, is wanted.
     ///
     /// A marker alone does not say so, since a person can queue a run with a copied message.
-    pub fn has_twin(&self, run: &Run) -> bool {
+    pub fn has_twin(&self, run: &Run, marked: &[Run]) -> bool {
+        // A proxy that repeats a request makes two runs of one.
+        let is_echo_of = |wanted: &Run| {
+            let (ours, theirs) = (&wanted.facts, &run.facts);
+            let authors = ours.created_by.as_ref().zip(theirs.created_by.as_ref());
+            authors.is_none_or(|(ours, theirs)| ours == theirs)
+                && theirs.created_at.elapsed_since(ours.created_at) < LONGEST_ECHO
+        };
         self.attempts.iter().any(|attempt| {
             let is_spare = match &attempt.run {
-                Some(wanted) => attempt.asks > 1 && *wanted != run.id,
+                Some(wanted) if *wanted == run.id => false,
+                Some(wanted) => {
+                    attempt.asks > 1 || marked.iter().any(|it| it.id == *wanted && is_echo_of(it))
+                }
                 None => attempt.asks > 0 && self.stage == Stage::Ended,
             };
             is_spare && self.is_marked(run, attempt)

@@ -83,7 +83,7 @@ pub struct Spec {
     pub message: Option<String>,
     pub targets: Vec<String>,
     pub replace: Vec<String>,
-    /// They may be secret, so they go to TFE and nowhere else.
+    /// They may be secret, so they are never shown, and are erased when the operation ends.
     pub variables: BTreeMap<String, serde_json::Value>,
     pub save_plan: bool,
     pub configuration: Option<ConfigurationId>,

@@ -41,6 +41,7 @@ pub enum Task {
     CreateRun(Marker),
     /// Track every run that bears the marker.
     LookForRuns(Marker),
+    Inspect(RunId),
     /// Fetch the outputs, and the run's figures if no read has brought them.
     Collect(RunId),
 }
@@ -61,6 +62,7 @@ pub enum Report {
         marker: Marker,
         began_at: Timestamp,
     },
+    Inspected,
     Collected {
         /// The error says why they cannot be had.
         outputs: Option<Result<Outputs, String>>,

@@ -16,13 +16,15 @@ use crate::domain::{
 /// TFE's flags do not change until an accepted action takes effect, which it has by then.
 const TIME_TO_TAKE_EFFECT: Duration = Duration::from_mins(1);
 
-/// Those made through runbell.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Decisions {
+    /// Those made through runbell.
     pub accepted: Vec<Decision>,
     /// Sent to TFE, whose webhook can arrive before its answer does.
     pub asking: Option<Decision>,
+    /// By anybody. An interrupted run can still finish its plan, or end as `errored`.
+    pub was_canceled: bool,
 }
 
 impl Run {
@@ -36,9 +38,30 @@ impl Run {
         self.decisions.asking.is_some()
     }
 
+    /// In words, if somebody has tried to stop the run.
+    pub fn how_stopped(&self) -> Option<String> {
+        let is_stop = |it: &Decision| !matches!(it.action, Action::Confirm | Action::Override);
+        let decision = self
+            .decisions()
+            .into_iter()
+            .rfind(is_stop)
+            .map(|it| it.to_string());
+        let bare = match self.phase {
+            Phase::Discarded => Some("discarded"),
+            _ => {
+                (self.phase == Phase::Canceled || self.decisions.was_canceled).then_some("canceled")
+            }
+        };
+        decision
+            .or(bare.map(str::to_owned))
+            .map(|how| format!("{} was {how}", self.id))
+    }
+
     /// Oldest first. Those made in TFE are told from where the run went next.
     pub fn decisions(&self) -> Vec<Decision> {
-        let Decisions { accepted, asking } = &self.decisions;
+        let Decisions {
+            accepted, asking, ..
+        } = &self.decisions;
         let is_ours = |seen: &Decision| {
             accepted
                 .iter()

@@ -154,6 +154,7 @@ impl Machine<'_> {
         let is_believed = is_fresh || self.is_at(&position) || self.is_news(&position);
 
         self.run.facts.complete_from(snapshot.facts);
+        self.run.decisions.was_canceled |= snapshot.was_canceled;
         if !matches!(
             phase,
             Phase::Queued

@@ -128,6 +128,11 @@ impl Run {
         Marker::find(self.facts.message.as_deref()?)
     }
 
+    /// Whether TFE has denied knowing the run for so long that it must have been deleted.
+    pub fn is_lost(&self) -> bool {
+        self.schedule.miss == Some(Miss::NotFound) && self.schedule.repeats >= 4
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.schedule.stuck
     }

@@ -64,6 +64,8 @@ pub struct Snapshot {
     pub flags: Flags,
     /// What TFE says that our token may not do, whatever the state.
     pub forbidden: Flags,
+    /// Somebody has canceled it, whether or not that has stopped it.
+    pub was_canceled: bool,
     /// Lists leave them out.
     pub figures: Option<Figures>,
     /// The latest time that the answer mentions.

@@ -66,6 +66,7 @@ pub fn snapshot(status: &str, confirmable: bool, second: u64) -> Snapshot {
             ..Flags::default()
         },
         forbidden: Flags::default(),
+        was_canceled: false,
         figures: None,
         as_of: like.at,
         history: Vec::new(),

@@ -23,6 +23,9 @@ use crate::{
 const BEFORE_LOOKING: Duration = Duration::from_millis(500);
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_mins(1);
 
+/// The run's other requests wait behind one that is in doubt.
+const LONGEST_DOUBT: Duration = Duration::from_mins(30);
+
 pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
     let id: RunId = lease.job.subject.parse()?;
     loop {
@@ -72,9 +75,7 @@ impl Job<'_> {
     async fn carry_out(mut self, session: Session<'_>, run: &Run) -> Pause {
         let fresh = match self.read(session, run).await {
             Ok(fresh) => fresh,
-            Err(error) if self.request.in_doubt.is_some() && error.is_passing() => {
-                return Ok(self.look_later());
-            }
+            Err(error) if self.request.in_doubt.is_some() => return self.look_later(&error).await,
             Err(error) => return self.settle(Err(refusal(&error))).await,
         };
         let Fresh { snapshot, checks } = fresh;
@@ -83,7 +84,7 @@ impl Job<'_> {
             match self.took_effect(session, &earlier, &snapshot).await {
                 Ok(true) => return self.settle(Ok(earlier)).await,
                 Ok(false) => {}
-                Err(_) => return Ok(self.look_later()),
+                Err(error) => return self.look_later(&error).await,
             }
         }
         let Some(decision) = self.intend(run.version, snapshot, &checks).await? else {
@@ -142,19 +143,20 @@ impl Job<'_> {
         asked: &Decision,
         fresh: &Snapshot,
     ) -> std::result::Result<bool, tfe::Error> {
-        let found = optional(
-            session
-                .has_comment_of(&fresh.run_id, &self.request.id)
-                .await,
-        )?;
-        Ok(found.unwrap_or_else(|| {
-            let phase = self
-                .engine
-                .rules
-                .statuses
-                .phase(&fresh.status, fresh.flags.confirmable);
-            fresh.status != asked.status && asked.action.leads_to(phase)
-        }))
+        match session
+            .has_comment_of(&fresh.run_id, &self.request.id)
+            .await
+        {
+            Err(tfe::Error::NotFound | tfe::Error::Refused { .. }) => {
+                let phase = self
+                    .engine
+                    .rules
+                    .statuses
+                    .phase(&fresh.status, fresh.flags.confirmable);
+                Ok(fresh.status != asked.status && asked.action.leads_to(phase))
+            }
+            found => found,
+        }
     }
 
     /// Records the read and, if it allows the action, the intent. Otherwise settles the request.
@@ -180,19 +182,13 @@ impl Job<'_> {
             .await?
             .cloned()
             .ok_or(Error::NotHeardOf(id.clone()))?;
-        let owner = match run.marker() {
-            Some(marker) => change.tx.operation(&marker.operation).await?,
-            None => None,
-        };
-        let is_twin = owner.is_some_and(|owner| owner.has_twin(&run));
+        let objection = self.objection_to_confirming(&mut change, &run).await?;
 
         let verdict = self
             .request
             .judge(&run, &fresh, checks, now)
-            .and_then(|decision| match decision.action {
-                Action::Confirm if is_twin => Err(Refusal::NotAllowed(format!(
-                    "{id} is a duplicate that its operation is about to discard"
-                ))),
+            .and_then(|decision| match (decision.action, objection) {
+                (Action::Confirm, Some(why)) => Err(Refusal::NotAllowed(format!("{id} {why}"))),
                 _ if !self.request.may_ask(now) => Err(Refusal::Failed(
                     "TFE did not take the action in time; nothing was done".to_owned(),
                 )),
@@ -216,6 +212,31 @@ impl Job<'_> {
         Ok(verdict.ok())
     }
 
+    /// From the run's operation. It is asked in the transaction that stores the intent, so a
+    /// cancellation that has been acknowledged is never followed by a confirmation.
+    async fn objection_to_confirming(
+        &self,
+        change: &mut Change<'_>,
+        run: &Run,
+    ) -> Result<Option<&'static str>> {
+        let Some(marker) = run.marker() else {
+            return Ok(None);
+        };
+        let Some(owner) = change.tx.operation(&marker.operation).await? else {
+            return Ok(None);
+        };
+        let is_own_request = self.request.operation.is_some();
+        Ok(
+            if owner.has_twin(run, &change.tx.marked_runs(&owner.id).await?) {
+                Some("is a duplicate that its operation is about to discard")
+            } else {
+                let is_stopping = owner.state.is_final() || owner.stop(change.now).is_some();
+                (is_own_request && is_stopping)
+                    .then_some("belongs to an operation that is stopping")
+            },
+        )
+    }
+
     /// A 409 means that our read was out of date, so read again.
     async fn explain_conflict(self, session: Session<'_>, decision: &Decision) -> Pause {
         let id = &self.request.run;
@@ -233,9 +254,18 @@ impl Job<'_> {
         self.settle(Err(refusal)).await
     }
 
-    fn look_later(&self) -> Option<Duration> {
+    /// A failed look proves nothing, whatever the error.
+    async fn look_later(self, error: &tfe::Error) -> Pause {
         let waited = Timestamp::now().elapsed_since(self.request.made_at);
-        Some((waited / 4).clamp(BEFORE_LOOKING, LONGEST_BETWEEN_LOOKS))
+        if waited > LONGEST_DOUBT {
+            let refusal = Refusal::Failed(format!(
+                "TFE may have acted, and it cannot be found out: {error}"
+            ));
+            return self.settle(Err(refusal)).await;
+        }
+        Ok(Some(
+            (waited / 4).clamp(BEFORE_LOOKING, LONGEST_BETWEEN_LOOKS),
+        ))
     }
 
     async fn settle(self, result: std::result::Result<Decision, Refusal>) -> Pause {
@@ -266,6 +296,7 @@ fn refusal(error: &tfe::Error) -> Refusal {
         tfe::Error::NotFound => Refusal::Forbidden(
             "TFE has no such run, or runbell's TFE token may not do this to it (an organization token never may)".to_owned(),
         ),
+        tfe::Error::Refused { .. } => Refusal::Forbidden(error.to_string()),
         _ => Refusal::Failed(error.to_string()),
     }
 }

@@ -28,7 +28,7 @@ impl Engine {
         require(caller, Scope::Read)?;
         let mut reader = self.store.read();
         let operation = visible(&mut reader, caller, id).await?;
-        describe(&mut reader, &operation).await
+        describe(&mut reader, caller, &operation).await
     }
 
     pub async fn list_operations(
@@ -81,7 +81,7 @@ impl Engine {
             if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
                 return Ok(api::WaitedOperation {
                     reached,
-                    operation: api::Operation::new(&operation, &runs),
+                    operation: describe(&mut reader, caller, &operation).await?,
                 });
             }
             let wake_at = self.watch(&runs, deadline).await?;
@@ -117,7 +117,7 @@ impl Engine {
         });
         change.tx.update_operation(&operation).await?;
         change.schedule(JobKind::Operation.of(id));
-        let answer = describe(&mut change.tx, &operation).await?;
+        let answer = describe(&mut change.tx, caller, &operation).await?;
         change.commit().await?;
         Ok(answer)
     }
@@ -145,11 +145,28 @@ async fn last_runs(
     Ok(reader.runs(&ids).await?)
 }
 
-async fn describe(reader: &mut Reader, operation: &Operation) -> Result<api::Operation> {
-    Ok(api::Operation::new(
-        operation,
-        &last_runs(reader, [operation]).await?,
-    ))
+async fn describe(
+    reader: &mut Reader,
+    caller: &Caller,
+    operation: &Operation,
+) -> Result<api::Operation> {
+    let mut described = api::Operation::new(operation, &last_runs(reader, [operation]).await?);
+    if !caller.has(Scope::Read) {
+        // It may be somebody else's operation that the caller has joined.
+        (described.outputs, described.run) = (None, None);
+    }
+    // Who is first changes while the operation sleeps, so it is looked up and not stored.
+    if operation.is_in_line()
+        && let Some(first) = reader
+            .first_in_line(&operation.place.id)
+            .await?
+            .filter(|first| *first != operation.id)
+    {
+        described.detail = Some(format!(
+            "waiting for {first}, which is ahead of it in the workspace"
+        ));
+    }
+    Ok(described)
 }
 
 impl Change<'_> {

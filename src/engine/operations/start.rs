@@ -5,7 +5,7 @@ use crate::{
     api,
     domain::{
         access::Caller,
-        names::{Place, WorkspaceRef},
+        names::{OperationId, Place, WorkspaceRef},
         operation::{Admission, Operation, Spec},
     },
     engine::{
@@ -34,16 +34,21 @@ impl Engine {
             return Ok(answer);
         }
         let place = promptly(self.find_workspace(caller, workspace)).await?;
-        let is_forced = request.force || promptly(self.has_state_moved_on(&place, &spec)).await?;
+        let undone = promptly(self.undone_elsewhere(&place, &spec)).await?;
+        let basis = if request.force {
+            Basis::Forced
+        } else {
+            Basis::Newest { undone }
+        };
 
         let mut change = Change::begin(self).await?;
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
-        let (operation, admission) = change.admit(place, spec, &caller.name, is_forced).await?;
+        let (operation, admission) = change.admit(place, spec, &caller.name, basis).await?;
         let answer = api::Operation {
             admission: Some(admission),
-            ..describe(&mut change.tx, &operation).await?
+            ..describe(&mut change.tx, caller, &operation).await?
         };
         replay.remember(&mut change, &answer).await?;
         change.commit().await?;
@@ -77,24 +82,39 @@ impl Engine {
         Err(failure.unwrap_or_else(|| Error::NoTfeToken(workspace.to_string())))
     }
 
-    /// Before a request is called a no-op: an apply of which no webhook came has left its mark here.
-    pub(in crate::engine) async fn has_state_moved_on(
+    /// The operation that would make the request a no-op, had not a run of which no webhook came
+    /// written the state since.
+    pub(in crate::engine) async fn undone_elsewhere(
         &self,
         place: &Place,
         spec: &Spec,
-    ) -> Result<bool> {
+    ) -> Result<Option<OperationId>> {
         let last = self.store.read().last_in_line(&place.id).await?;
         let done = last.filter(|last| last.admit(spec) == Ok(Admission::Unchanged));
-        let Some(proof) = done.and_then(|done| done.proof) else {
-            return Ok(false);
+        let Some(Operation {
+            id,
+            proof: Some(proof),
+            ..
+        }) = done
+        else {
+            return Ok(None);
         };
         let session = self.session(place.workspace.organization(), Priority::Person)?;
         let written_by = session
             .state(&place.id)
             .await?
             .and_then(|state| state.written_by);
-        Ok(written_by != proof.state_by && written_by != Some(proof.run))
+        Ok((written_by != proof.state_by && written_by != Some(proof.run)).then_some(id))
     }
+}
+
+/// What a request's revision is compared with.
+pub(in crate::engine) enum Basis {
+    Forced,
+    /// The workspace's newest apply or destroy, whose success does not count if it is `undone`.
+    Newest {
+        undone: Option<OperationId>,
+    },
 }
 
 impl Change<'_> {
@@ -103,12 +123,14 @@ impl Change<'_> {
         place: Place,
         mut spec: Spec,
         by: &str,
-        is_forced: bool,
+        basis: Basis,
     ) -> Result<(Operation, Admission)> {
         if let Some(id) = &spec.configuration {
             spec.configuration_digest = self.tx.memo(&digest_memo(id), self.now).await?;
         }
-        if !is_forced && let Some(last) = self.tx.last_in_line(&place.id).await? {
+        if let Basis::Newest { undone } = basis
+            && let Some(last) = self.tx.last_in_line(&place.id).await?
+        {
             let admission = last.admit(&spec).map_err(|option| {
                 Error::Conflict(format!(
                     "{} is applying this revision with another `{option}`: ask for the same, cancel it, or use `force`",
@@ -117,7 +139,8 @@ impl Change<'_> {
             })?;
             let stands = match (admission, &last.proof) {
                 (Admission::Unchanged, Some(proof)) => {
-                    !self.tx.has_applied_since(&place.id, proof).await?
+                    undone.as_ref() != Some(&last.id)
+                        && !self.tx.has_applied_since(&place.id, proof).await?
                 }
                 _ => admission == Admission::Joined,
             };

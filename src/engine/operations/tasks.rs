@@ -49,6 +49,9 @@ pub async fn perform(
                 .map(|found| reads = found)
                 .map(|()| Report::Looked { marker, began_at })
         }
+        Task::Inspect(id) => optional(session.run(&id).await)
+            .map(|run| reads.extend(run))
+            .map(|()| Report::Inspected),
         Task::Collect(id) => {
             let run = runs
                 .iter()

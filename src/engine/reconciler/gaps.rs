@@ -39,12 +39,12 @@ async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
     // A late beat means that the process was frozen, or the machine asleep.
     let is_gap = |alive_at: &Timestamp| was_deaf || now.elapsed_since(*alive_at) > HEARTBEAT * 3;
     if let Some(alive_at) = tx.marks().await?.alive_at.filter(is_gap) {
-        let named = engine
-            .sweep
-            .organizations
-            .iter()
-            .chain(engine.tfe.organizations());
-        tx.add_organizations(&Vec::from_iter(named)).await?;
+        let named = [
+            engine.sweep.organizations.clone(),
+            engine.tfe.tokens.organizations(),
+        ]
+        .concat();
+        tx.add_organizations(&Vec::from_iter(&named)).await?;
         tx.request_scans(alive_at.minus(MARGIN), now).await?;
     }
     tx.mark_alive(now).await?;

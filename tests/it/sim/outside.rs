@@ -4,33 +4,9 @@ use runbell::sim::Status::*;
 use runbell::sim::{
     Changes, Check, Commit, Cost, Failure, Output, Person, PolicyKind, RunSpec, Scope, Variable,
 };
-use tokio::process::Command;
 
 use super::support::{Tfe, WORKSPACE, soon};
-
-/// Runs a script from `tests/python`, and returns what it printed.
-async fn python(script: &str, arguments: &[&str]) -> String {
-    let interpreter = std::env::var("TEST_PYTHON").unwrap_or_else(|_| "python3".into());
-    let output = Command::new(&interpreter)
-        .arg(format!(
-            "{}/tests/python/{script}",
-            env!("CARGO_MANIFEST_DIR")
-        ))
-        .args(arguments)
-        // Leaves out any proxy, and any real TFE's address and token.
-        .env_clear()
-        .envs(
-            ["PATH", "HOME"]
-                .into_iter()
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
-        )
-        .output()
-        .await
-        .unwrap_or_else(|error| panic!("cannot run {interpreter}: {error}"));
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "{script} failed");
-    String::from_utf8(output.stdout).unwrap()
-}
+use crate::support::python::python;
 
 /// A run with every stage, each of which ends in `check`.
 fn with_every_stage(check: Check) -> RunSpec {

@@ -39,6 +39,30 @@ impl Hook {
             .at(now)
     }
 
+    /// One webhook that takes a run through the first `steps` of ten statuses: an event for each.
+    pub fn life(run: &str, steps: usize) -> Self {
+        let statuses = [
+            "pending",
+            "plan_queued",
+            "planning",
+            "planned",
+            "cost_estimated",
+            "policy_checked",
+            "confirmed",
+            "apply_queued",
+            "applying",
+            "applied",
+        ];
+        let hook = Self::new(run, "planning", "");
+        let entries = statuses[..steps].iter().map(|status| {
+            let mut entry = hook.0["notifications"][0].clone();
+            entry["run_status"] = json!(status);
+            entry
+        });
+        let entries = Vec::from_iter(entries);
+        hook.with("notifications", entries)
+    }
+
     pub fn within(self, workspace: &str) -> Self {
         let (organization, name) = workspace.split_once('/').unwrap();
         self.with("organization_name", organization)

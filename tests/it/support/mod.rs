@@ -2,15 +2,19 @@ mod hook;
 mod operations;
 pub mod postgres;
 mod process;
+pub mod python;
+mod receiver;
 mod rig;
 mod stream;
+pub mod tls;
 
 use std::time::Duration;
 
 pub use self::{
     hook::{Hook, example, sign},
-    operations::apply,
+    operations::{WEB, apply},
     process::{Finished, Process},
+    receiver::{Received, Receiver, Response, SINK_SECRET, sink},
     rig::{ADMIN, QUICK, Reply, Rig, SECRET},
     stream::Stream,
 };

@@ -7,7 +7,16 @@ use serde_json::{Value, json};
 
 use super::{ADMIN, Reply, Rig, eventually, in_time};
 
+pub const WEB: &str = "acme/web";
+
 impl Rig {
+    /// With the default settings, and this script for [`WEB`].
+    pub async fn scripted(spec: RunSpec) -> Self {
+        let rig = Self::start(&[]).await;
+        rig.script(WEB, spec);
+        rig
+    }
+
     /// Adds the workspace, with a script for the runs that the API creates in it.
     pub fn script(&self, workspace: &str, spec: RunSpec) {
         self.sim.script_default(workspace, spec);

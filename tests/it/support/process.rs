@@ -99,8 +99,12 @@ impl Process {
         line_with(self.stdout.clone(), text).await
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        let id = self.child.id().unwrap().try_into().unwrap();
+        let id = self.id().try_into().unwrap();
         kill_process(Pid::from_raw(id).unwrap(), signal).unwrap();
     }
 

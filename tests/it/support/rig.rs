@@ -27,6 +27,7 @@ const TOKENS: &str = r#"[
     { name = "prod-reader", token = "prod-token", scopes = ["read"], workspaces = ["acme/prod-*"] },
     { name = "blind", token = "blind-token", scopes = ["operate"] },
     { name = "operator", token = "operator-token", scopes = ["read", "operate"] },
+    { name = "uploader", token = "uploader-token", scopes = ["read", "operate", "configure"] },
     { name = "approver", token = "approver-token", scopes = ["read", "operate", "approve"] },
     { name = "prod-admin", token = "prod-admin-token", scopes = ["admin"], workspaces = ["acme/prod-*"] },
 ]"#;

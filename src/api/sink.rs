@@ -1,0 +1,94 @@
+//! Sinks: how each is doing, and the requests that steer one.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Attempt, Cursor, Event, SinkName};
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Sink {
+    pub name: SinkName,
+    pub kind: String,
+    /// The host alone, since the rest of a URL can be a secret.
+    pub target: String,
+    pub state: SinkState,
+    pub paused_because: Option<String>,
+    /// Events still owed. Those that the sink has yet to read count, even if its filter will drop them.
+    pub lag: u64,
+    /// The age of the oldest of them.
+    pub lag_seconds: f64,
+    pub dead_letters: u64,
+    pub delivered: u64,
+    /// How far it has read the log.
+    pub cursor: Cursor,
+    pub last_failure: Option<Attempt>,
+    /// The last 20, newest first.
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SinkState {
+    Active,
+    /// It gets only probes until one succeeds.
+    Down,
+    Paused,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sinks {
+    pub sinks: Vec<Sink>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct DeadLetter {
+    pub event: Event,
+    pub attempts: u32,
+    pub dead_at: Option<Timestamp>,
+    /// To the last attempt.
+    pub answer: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeadLettersQuery {
+    /// 100 by default; more than 1000 counts as 1000.
+    #[param(minimum = 1)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeadLetterPage {
+    /// Oldest first.
+    pub dead_letters: Vec<DeadLetter>,
+    /// Null on the last page.
+    pub next: Option<Cursor>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Letters {
+    /// The events' sequences. Left out, it means every dead letter.
+    #[schema(max_items = 1000)]
+    pub sequences: Option<Vec<Cursor>>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Counted {
+    pub dead_letters: usize,
+}
+
+/// Give one of the two.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replay {
+    /// Send the events after this cursor.
+    pub after: Option<Cursor>,
+    /// Send the events that are kept from this time on.
+    pub since: Option<Timestamp>,
+}

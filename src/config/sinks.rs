@@ -1,0 +1,351 @@
+//! `[[sinks]]`.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretSlice, SecretString};
+use serde::Deserialize;
+use url::Url;
+
+use super::{
+    Environment, Error,
+    resolve::{certificates, require},
+    values::{Interval, List, Scalar, Secret},
+};
+use crate::domain::{
+    delivery::Filter,
+    glob::{NamePattern, TypePattern, WorkspacePattern},
+    names::{SinkName, is_id},
+};
+
+/// Standard Webhooks' schedule, in seconds: ten attempts in a little over three days.
+const DEFAULT_RETRY: [u64; 9] = [5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400];
+
+#[derive(Debug)]
+pub struct Sink {
+    pub name: SinkName,
+    pub filter: Filter,
+    pub start: Start,
+    pub retry: Vec<Duration>,
+    pub timeout: Duration,
+    pub concurrency: usize,
+    pub destination: Destination,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    #[default]
+    Now,
+    Beginning,
+}
+
+#[derive(Debug)]
+pub enum Destination {
+    Webhook {
+        http: Http,
+        keys: Vec<SecretSlice<u8>>,
+    },
+    Teams(Http),
+    SlackWebhook(Http),
+    Nats(Nats),
+}
+
+#[derive(Debug)]
+pub struct Http {
+    /// It can be the only secret there is.
+    pub url: SecretString,
+    pub headers: HeaderMap,
+    pub ca_certificates: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct Nats {
+    /// With no credentials in it.
+    pub url: Url,
+    pub subject_prefix: String,
+    pub login: Option<(SecretString, SecretString)>,
+    pub token: Option<SecretString>,
+    /// The text of a `.creds` file.
+    pub credentials: Option<SecretString>,
+    pub ca_file: Option<PathBuf>,
+    /// The certificate's file and its key's.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+enum Kind {
+    Webhook,
+    Nats,
+    Teams,
+    SlackWebhook,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Written {
+    name: SinkName,
+    kind: Kind,
+    url: Secret,
+    types: Option<List<TypePattern>>,
+    organizations: Option<List<NamePattern>>,
+    workspaces: Option<List<WorkspacePattern>>,
+    projects: Option<List<NamePattern>>,
+    #[serde(default)]
+    start: Start,
+    retry: Option<List<Interval>>,
+    timeout: Option<Interval>,
+    concurrency: Option<Scalar<u8>>,
+    ca_file: Option<PathBuf>,
+    #[serde(alias = "secrets")]
+    secret: Option<List<Secret>>,
+    headers: Option<BTreeMap<String, Secret>>,
+    subject_prefix: Option<String>,
+    username: Option<Secret>,
+    password: Option<Secret>,
+    token: Option<Secret>,
+    credentials: Option<Secret>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+}
+
+pub(super) fn resolve(
+    written: Vec<Written>,
+    environment: &Environment,
+) -> Result<Vec<Sink>, Error> {
+    let mut sinks: Vec<Sink> = Vec::new();
+    for (index, sink) in written.into_iter().enumerate() {
+        let entry = Entry {
+            place: format!("sinks[{index}]"),
+            environment,
+        };
+        let is_unique = sinks.iter().all(|other| other.name != sink.name);
+        require(
+            is_unique,
+            &entry.key("name"),
+            "another sink has this name; choose a new one",
+        )?;
+        sinks.push(entry.sink(sink)?);
+    }
+    Ok(sinks)
+}
+
+pub(super) fn default_retry() -> Vec<Duration> {
+    DEFAULT_RETRY.map(Duration::from_secs).into()
+}
+
+/// One table of a list of them.
+pub(super) struct Entry<'a> {
+    pub place: String,
+    pub environment: &'a Environment,
+}
+
+impl Entry<'_> {
+    pub fn key(&self, field: &str) -> String {
+        format!("{}.{field}", self.place)
+    }
+
+    /// Empty if it was left out.
+    pub fn patterns<T>(&self, field: &str, written: Option<List<T>>) -> Result<Vec<T>, Error> {
+        let mend = "an empty list matches nothing; add to it, or remove it to match all";
+        require(
+            written.as_ref().is_none_or(|it| !it.0.is_empty()),
+            &self.key(field),
+            mend,
+        )?;
+        Ok(written.unwrap_or_default().0)
+    }
+
+    pub fn types(&self, written: Option<List<TypePattern>>) -> Result<Vec<TypePattern>, Error> {
+        let types = self.patterns("types", written)?;
+        match types.iter().find(|pattern| !pattern.matches_a_type()) {
+            Some(pattern) => Err(Error::new(
+                self.key("types"),
+                format!("`{pattern}` matches no event type; docs/events.md lists them"),
+            )),
+            None => Ok(types),
+        }
+    }
+
+    fn secret(&self, field: &str, written: Option<Secret>) -> Result<Option<SecretString>, Error> {
+        written
+            .map(|secret| secret.resolve(&self.key(field), self.environment))
+            .transpose()
+    }
+
+    fn sink(&self, mut it: Written) -> Result<Sink, Error> {
+        self.refuse_other_kinds_keys(&it)?;
+        let is_chat = matches!(it.kind, Kind::Teams | Kind::SlackWebhook);
+        let concurrency = it
+            .concurrency
+            .map_or(if is_chat { 1 } else { 16 }, |most| most.0);
+        require(
+            concurrency > 0,
+            &self.key("concurrency"),
+            "make it at least 1",
+        )?;
+        Ok(Sink {
+            name: it.name.clone(),
+            filter: Filter {
+                types: self.types(it.types.take())?,
+                organizations: self.patterns("organizations", it.organizations.take())?,
+                workspaces: self.patterns("workspaces", it.workspaces.take())?,
+                projects: self.patterns("projects", it.projects.take())?,
+            },
+            start: it.start,
+            retry: it.retry.take().map_or_else(default_retry, |pauses| {
+                pauses.0.iter().map(|it| it.0).collect()
+            }),
+            timeout: it.timeout.map_or(Duration::from_secs(15), |it| it.0),
+            concurrency: concurrency.into(),
+            destination: match it.kind {
+                Kind::Webhook => Destination::Webhook {
+                    keys: self.signing_keys(it.secret.take())?,
+                    http: self.http(it)?,
+                },
+                Kind::Teams => Destination::Teams(self.http(it)?),
+                Kind::SlackWebhook => Destination::SlackWebhook(self.http(it)?),
+                Kind::Nats => Destination::Nats(self.nats(it)?),
+            },
+        })
+    }
+
+    fn refuse_other_kinds_keys(&self, it: &Written) -> Result<(), Error> {
+        use Kind::{Nats, Webhook};
+        let keys: [(_, _, &[_]); 10] = [
+            ("concurrency", it.concurrency.is_some(), &[Webhook, Nats]),
+            ("secret", it.secret.is_some(), &[Webhook]),
+            ("headers", it.headers.is_some(), &[Webhook]),
+            ("subject_prefix", it.subject_prefix.is_some(), &[Nats]),
+            ("username", it.username.is_some(), &[Nats]),
+            ("password", it.password.is_some(), &[Nats]),
+            ("token", it.token.is_some(), &[Nats]),
+            ("credentials", it.credentials.is_some(), &[Nats]),
+            ("cert_file", it.cert_file.is_some(), &[Nats]),
+            ("key_file", it.key_file.is_some(), &[Nats]),
+        ];
+        let mend = format!("a `{}` sink has no such setting; remove it", it.kind);
+        keys.iter().try_for_each(|(field, is_set, kinds)| {
+            require(!is_set || kinds.contains(&it.kind), &self.key(field), &mend)
+        })
+    }
+
+    fn url(&self, written: Secret, schemes: [&str; 2], example: &str) -> Result<Url, Error> {
+        let url = written
+            .resolve(&self.key("url"), self.environment)?
+            .expose_secret()
+            .parse::<Url>()
+            .ok();
+        let url = url.filter(|url| schemes.contains(&url.scheme()) && url.has_host());
+        url.ok_or_else(|| {
+            Error::new(
+                self.key("url"),
+                format!("write a URL such as \"{example}\""),
+            )
+        })
+    }
+
+    fn http(&self, it: Written) -> Result<Http, Error> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in it.headers.unwrap_or_default() {
+            let key = self.key(&format!("headers.{name}"));
+            let name = HeaderName::try_from(name)
+                .map_err(|_| Error::new(&key, "that is no header's name"))?;
+            let is_ours = name.as_str().starts_with("webhook-")
+                || matches!(name.as_str(), "content-length" | "transfer-encoding");
+            require(!is_ours, &key, "runbell sets this header itself; remove it")?;
+            let value =
+                HeaderValue::try_from(value.resolve(&key, self.environment)?.expose_secret());
+            let mut value = value.map_err(|_| Error::new(&key, "keep the value to one line"))?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        let ca_certificates = it
+            .ca_file
+            .map(|path| certificates(&self.key("ca_file"), &path));
+        Ok(Http {
+            url: self
+                .url(it.url, ["https", "http"], "https://host.example.com/path")?
+                .as_str()
+                .into(),
+            headers,
+            ca_certificates: ca_certificates.transpose()?.unwrap_or_default(),
+        })
+    }
+
+    fn signing_keys(&self, written: Option<List<Secret>>) -> Result<Vec<SecretSlice<u8>>, Error> {
+        let key = self.key("secret");
+        let mend = "write whsec_ and then at least 24 random bytes in base64: `echo whsec_$(openssl rand -base64 32)`";
+        let decode = |secret: Secret| {
+            let secret = secret.resolve(&key, self.environment)?;
+            let text = secret.expose_secret().trim().trim_end_matches('=');
+            let bytes = STANDARD_NO_PAD
+                .decode(text.strip_prefix("whsec_").unwrap_or(text))
+                .ok();
+            bytes
+                .filter(|bytes| bytes.len() >= 24)
+                .map(Into::into)
+                .ok_or_else(|| Error::new(&key, mend))
+        };
+        let written = written.unwrap_or_default().0;
+        require(!written.is_empty(), &key, mend)?;
+        written.into_iter().map(decode).collect()
+    }
+
+    fn nats(&self, it: Written) -> Result<Nats, Error> {
+        let mut url = self.url(it.url, ["nats", "tls"], "nats://host.example.com:4222")?;
+        let decoded = |text: &str| {
+            SecretString::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy())
+        };
+        let (mut username, mut password) = (
+            self.secret("username", it.username)?,
+            self.secret("password", it.password)?,
+        );
+        let mut token = self.secret("token", it.token)?;
+        match (url.username(), url.password()) {
+            ("", None) => {}
+            (alone, None) => token = Some(decoded(alone)),
+            (name, Some(word)) => (username, password) = (Some(decoded(name)), Some(decoded(word))),
+        }
+        let _ = (url.set_username(""), url.set_password(None));
+
+        let subject_prefix = it.subject_prefix.unwrap_or_else(|| "runbell".to_owned());
+        let mend = "write words of letters, digits, - and _, joined by dots";
+        require(
+            subject_prefix.split('.').all(is_id),
+            &self.key("subject_prefix"),
+            mend,
+        )?;
+        require(
+            username.is_some() == password.is_some(),
+            &self.key("password"),
+            "give both `username` and `password`",
+        )?;
+        require(
+            it.cert_file.is_some() == it.key_file.is_some(),
+            &self.key("key_file"),
+            "give both `cert_file` and `key_file`",
+        )?;
+        for (field, path) in [("ca_file", &it.ca_file), ("cert_file", &it.cert_file)] {
+            path.as_ref()
+                .map(|path| certificates(&self.key(field), path))
+                .transpose()?;
+        }
+        self.secret(
+            "key_file",
+            it.key_file.clone().map(|file| Secret::File { file }),
+        )?;
+        Ok(Nats {
+            url,
+            subject_prefix,
+            login: username.zip(password),
+            token,
+            credentials: self.secret("credentials", it.credentials)?,
+            ca_file: it.ca_file,
+            identity: it.cert_file.zip(it.key_file),
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! Delivering events to a sink: when to try again, when to slow down, and when to give up.
+
+mod filter;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::filter::{Filter, Origin, Verdict};
+use super::{
+    event::Cursor,
+    time::{TimeExt, doubled},
+};
+
+/// Failures in a row, each about another subject, that show that the fault is the sink's.
+const STRIKES: usize = 8;
+const FIRST_PROBE: Duration = Duration::from_secs(1);
+const LONGEST_PROBE: Duration = Duration::from_mins(1);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(24);
+const JITTER: f64 = 0.2;
+const RECENT: usize = 20;
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    /// The pause after each failure. One more failure than there are pauses makes a dead letter.
+    pub retry: Vec<Duration>,
+    pub concurrency: usize,
+    /// At most so many sends in any such time. They hold only if `concurrency` is 1.
+    pub limits: &'static [(usize, Duration)],
+}
+
+/// What came of sending an event.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Answer {
+    pub result: Outcome,
+    /// What the other side said, with no secret in it.
+    pub text: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[schema(as = AttemptResult)]
+pub enum Outcome {
+    Delivered,
+    /// There was nothing to send.
+    Skipped,
+    /// The sink answered, and did not take this event.
+    Rejected,
+    /// The sink did not answer, or is not taking any event.
+    Unavailable,
+    /// The sink wants fewer requests.
+    Throttled,
+    /// The sink wants no more events.
+    Gone,
+    /// No retry can help.
+    Undeliverable,
+}
+
+impl Outcome {
+    pub fn saying(self, text: impl ToString) -> Answer {
+        Answer {
+            result: self,
+            text: text.to_string(),
+            retry_after: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub at: Timestamp,
+    /// The event's.
+    pub sequence: Cursor,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub subject: String,
+    /// From 1.
+    pub number: u32,
+    pub result: Outcome,
+    pub answer: String,
+    pub milliseconds: u64,
+}
+
+/// What becomes of a delivery after an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Done,
+    RetryAt(Timestamp),
+    Dead,
+    /// The attempt does not count.
+    Kept,
+}
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    /// Why, if it is paused.
+    pub paused: Option<String>,
+    pub delivered: u64,
+    /// Newest first.
+    pub recent: Vec<Attempt>,
+    pub last_failure: Option<Attempt>,
+    strikes: Vec<String>,
+    probes: u32,
+    not_before: Timestamp,
+    /// Newest first, and as many as the policy's limits need.
+    sent_at: Vec<Timestamp>,
+}
+
+impl Health {
+    pub fn is_down(&self) -> bool {
+        self.strikes.len() >= STRIKES
+    }
+
+    /// How many sends may be in flight.
+    pub fn capacity(&self, policy: &Policy) -> usize {
+        match (&self.paused, self.is_down()) {
+            (Some(_), _) => 0,
+            (None, true) => 1,
+            (None, false) => policy.concurrency,
+        }
+    }
+
+    /// The earliest time for the next send.
+    pub fn opens_at(&self, policy: &Policy) -> Timestamp {
+        let frees_up = |(most, period): &(usize, Duration)| {
+            Some(self.sent_at.get(most.checked_sub(1)?)?.plus(*period))
+        };
+        policy
+            .limits
+            .iter()
+            .filter_map(frees_up)
+            .fold(self.not_before, Ord::max)
+    }
+
+    /// Gives the sink a fresh start.
+    pub fn resume(&mut self) {
+        (self.paused, self.not_before) = (None, Timestamp::default());
+        self.recover();
+    }
+
+    /// `chance` is a random number from 0 to 1.
+    pub fn record(
+        &mut self,
+        policy: &Policy,
+        attempt: Attempt,
+        retry_after: Option<Duration>,
+        was_probe: bool,
+        chance: f64,
+    ) -> Fate {
+        let (now, result) = (attempt.at, attempt.result);
+        if result == Outcome::Skipped {
+            return Fate::Done;
+        }
+        let pause = policy.retry.get(attempt.number.saturating_sub(1) as usize);
+        let asked = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        self.note(policy, attempt.clone());
+        match result {
+            Outcome::Delivered | Outcome::Skipped => {
+                self.delivered = self.delivered.saturating_add(1);
+                self.recover();
+                return Fate::Done;
+            }
+            Outcome::Gone => {
+                self.paused = Some(format!("it answered {}", attempt.answer));
+                return Fate::Kept;
+            }
+            Outcome::Undeliverable => return Fate::Dead,
+            Outcome::Throttled if retry_after.is_none() => self.hold_until(now.plus(FIRST_PROBE)),
+            Outcome::Throttled | Outcome::Unavailable => self.hold_until(now.plus(asked)),
+            Outcome::Rejected => {}
+        }
+        // An event that is rejected again says nothing new about the sink.
+        if result != Outcome::Rejected || attempt.number == 1 || was_probe {
+            self.strike(policy, attempt.subject, was_probe, now);
+        }
+        pause.map_or(Fate::Dead, |pause| {
+            Fate::RetryAt(now.plus(pause.mul_f64(1.0 + JITTER * chance).max(asked)))
+        })
+    }
+
+    /// For a test send, too.
+    pub fn note(&mut self, policy: &Policy, attempt: Attempt) {
+        self.sent_at.insert(0, attempt.at);
+        self.sent_at.truncate(
+            policy
+                .limits
+                .iter()
+                .map(|(most, _)| *most)
+                .max()
+                .unwrap_or(0),
+        );
+        if attempt.result != Outcome::Delivered {
+            self.last_failure = Some(attempt.clone());
+        }
+        self.recent.insert(0, attempt);
+        self.recent.truncate(RECENT);
+    }
+
+    fn strike(&mut self, policy: &Policy, subject: String, was_probe: bool, now: Timestamp) {
+        if !self.is_down() && !self.strikes.contains(&subject) {
+            self.strikes.push(subject);
+        }
+        if self.is_down() {
+            self.probes = self.probes.saturating_add(was_probe.into());
+            // Whoever sets short retries wants short waits.
+            let longest = policy
+                .retry
+                .iter()
+                .max()
+                .map_or(FIRST_PROBE, |pause| LONGEST_PROBE.min(*pause));
+            self.hold_until(now.plus(doubled(FIRST_PROBE, self.probes, longest)));
+        }
+    }
+
+    fn recover(&mut self) {
+        self.strikes.clear();
+        self.probes = 0;
+    }
+
+    fn hold_until(&mut self, time: Timestamp) {
+        self.not_before = self.not_before.max(time);
+    }
+}

@@ -1,0 +1,174 @@
+//! The stages from the run's creation to the result.
+
+use std::time::Duration;
+
+use super::{Flow, GO_ON, Machine, REST};
+use crate::domain::{
+    action::{Action, Wish},
+    operation::{Kind, Proof, Reason, Stage, Task},
+    run::Run,
+    status::Phase,
+    time::doubled,
+};
+
+/// The apply has happened, so the operation succeeds in the end even without its outputs.
+const OUTPUTS_PATIENCE: Duration = Duration::from_mins(30);
+
+impl Machine<'_> {
+    pub(super) fn follow(&mut self) -> Flow {
+        let Some(run) = self.run() else { return REST };
+        let is_saved =
+            self.operation.spec.kind == Kind::Plan && run.phase == Phase::NeedsConfirmation;
+        if run.is_final() {
+            // Who stopped or confirmed it decides about a retry, and belongs in the result.
+            return if run.has_action_in_doubt() {
+                REST
+            } else {
+                self.conclude(run)
+            };
+        }
+        if run.is_lost() {
+            self.end(
+                Reason::RunLost,
+                format!(
+                    "TFE no longer knows {}, or runbell's TFE token may not see it",
+                    run.id
+                ),
+            );
+            return GO_ON;
+        }
+        if let Some((reason, why)) = self.must_stop() {
+            return self.stop(run, reason, why);
+        }
+        if is_saved || (self.operation.spec.kind == Kind::Plan && run.may_have_applied()) {
+            self.enter(Stage::Collecting(Reason::PlanFinished));
+            return GO_ON;
+        }
+        let is_due = run.needs_person() && run.phase == Phase::NeedsConfirmation;
+        if is_due && self.operation.spec.confirms_itself() && self.operation.held.is_none() {
+            let refusal = self.pursue(run, Wish::Do(Action::Confirm), "confirms its run");
+            self.operation.held = refusal.map(|refusal| refusal.to_string());
+        }
+        self.operation.detail = match (run.phase, &self.operation.held) {
+            _ if !self.waits_for_a_person(run) => self
+                .setback(run)
+                .filter(|_| is_due)
+                .map(|why| format!("cannot confirm the run yet: {why}")),
+            (Phase::NeedsOverride, _) => Some("a failed check needs an override".to_owned()),
+            (_, Some(why)) => Some(format!("the plan needs a confirmation, because {why}")),
+            (_, None) => Some("the plan needs a confirmation".to_owned()),
+        };
+        REST
+    }
+
+    fn stop(&mut self, run: &Run, reason: Reason, why: String) -> Flow {
+        let refusal = match reason {
+            Reason::Canceled => self.pursue(run, Wish::Stop, "was canceled"),
+            _ if run.phase == Phase::Applying => None,
+            _ => self.pursue(run, Wish::StopUnlessApplying, "passed its deadline"),
+        };
+        let Some(refusal) = refusal else {
+            self.operation.detail = Some(match self.setback(run) {
+                Some(setback) => format!("{why}; cannot stop the run yet: {setback}"),
+                None => format!("{why}; waiting for the run to end"),
+            });
+            return REST;
+        };
+        self.operation
+            .warnings
+            .push(format!("{} could not be stopped: {refusal}", run.id));
+        self.end(reason, why);
+        GO_ON
+    }
+
+    fn conclude(&mut self, run: &Run) -> Flow {
+        let (id, spec) = (&run.id, &self.operation.spec);
+        let retried = self.operation.attempts.len().saturating_sub(1) as u32;
+        let was_inspected = self
+            .operation
+            .attempts
+            .last()
+            .is_some_and(|it| it.was_inspected);
+        let is_speculative = run.facts.kind.is_some_and(|kind| kind.plan_only);
+
+        match (run.phase, self.peek_stop(), run.how_stopped()) {
+            (Phase::Applied, ..) => self.begin_collecting(run, Reason::Applied),
+            (Phase::PlanFinished, ..) if is_speculative && !spec.is_plan_only() => {
+                self.end(
+                    Reason::Refused,
+                    format!("TFE made {id} plan-only; is the configuration version speculative?"),
+                );
+            }
+            (Phase::PlanFinished, ..) => self.begin_collecting(run, Reason::PlanFinished),
+            (_, Some((reason, why)), Some(_)) => self.end(reason, why),
+            (_, None, Some(how)) => self.end(Reason::RunStopped, how),
+            (Phase::Errored, None, _) if retried < spec.retries && !was_inspected => {
+                self.enter(Stage::Inspecting)
+            }
+            (Phase::Errored, None, _) if retried < spec.retries => {
+                let delay = doubled(spec.retry_delay, retried, spec.retry_max_delay);
+                let detail = format!(
+                    "{id} errored; retry {} of {} follows",
+                    retried + 1,
+                    spec.retries
+                );
+                let _ = self.prepare(delay);
+                self.operation.detail = Some(detail);
+            }
+            (Phase::Errored, ..) => self.end(Reason::RunErrored, format!("{id} errored")),
+            _ => self.end(
+                Reason::UnknownStatus,
+                format!(
+                    "{id} ended as `{}`, which runbell does not know",
+                    run.status
+                ),
+            ),
+        }
+        GO_ON
+    }
+
+    fn begin_collecting(&mut self, run: &Run, reason: Reason) {
+        self.operation.proof = self.operation.attempts.last().map(|attempt| Proof {
+            run: run.id.clone(),
+            asked_at: attempt.began_at,
+            ended_at: run.updated_at,
+            state_by: None,
+        });
+        self.enter(Stage::Collecting(reason));
+    }
+
+    pub(super) fn collect(&mut self) -> Flow {
+        let Some(run) = self.run() else { return REST };
+        let has_tried = self.operation.pace.tries > 0;
+        if has_tried && (self.must_stop().is_some() || self.waited() >= OUTPUTS_PATIENCE) {
+            let cause = self.operation.detail.clone().unwrap_or_default();
+            self.operation.warnings.push(format!("no outputs: {cause}"));
+            self.succeed();
+            return GO_ON;
+        }
+        if !self.is_time(self.operation.pace.not_before) {
+            return REST;
+        }
+        self.ask(Task::Collect(run.id.clone()))
+    }
+
+    pub(super) fn succeed(&mut self) {
+        let Stage::Collecting(reason) = self.operation.stage else {
+            return;
+        };
+        let cost = self
+            .run()
+            .and_then(|run| run.figures.as_ref()?.cost.as_ref());
+        self.operation
+            .warnings
+            .extend(cost.and_then(|cost| cost.warning()));
+        let detail = match (reason, self.operation.spec.kind) {
+            (Reason::Applied, Kind::Destroy) => "destroyed",
+            (Reason::Applied, _) => "applied",
+            (_, Kind::Plan) if self.operation.spec.save_plan => "the plan is saved",
+            (_, Kind::Plan) => "the plan has finished",
+            _ => "no changes",
+        };
+        self.end(reason, detail);
+    }
+}

@@ -1,0 +1,237 @@
+//! An event in words, for a person. Every text in it is foreign, and is cut to a length at which
+//! the whole fits any chat service's message.
+
+use serde::Deserialize;
+
+use crate::{
+    api::{Details, Event, Operation, Phase, Run, State, WorkspaceNotice},
+    domain::text::cut,
+};
+
+const LONGEST_FACT: usize = 250;
+const LONGEST_TEXT: usize = 1200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Neutral,
+    Good,
+    NeedsPerson,
+    Bad,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Card {
+    pub tone: Tone,
+    pub title: String,
+    pub is_destroy: bool,
+    pub message: Option<String>,
+    pub facts: Vec<(&'static str, String)>,
+    pub checks: Option<String>,
+    pub error: Option<String>,
+    pub url: Option<String>,
+}
+
+impl Card {
+    fn new(tone: Tone, place: impl std::fmt::Display, what: &str, message: Option<&str>) -> Self {
+        Self {
+            tone,
+            title: format!("{}: {what}", fit(&place.to_string(), 100)),
+            is_destroy: false,
+            message: message
+                .map(|text| fit(text.trim().lines().next().unwrap_or_default(), LONGEST_FACT))
+                .filter(|text| !text.is_empty()),
+            facts: Vec::new(),
+            checks: None,
+            error: None,
+            url: None,
+        }
+    }
+
+    fn fact(&mut self, label: &'static str, value: Option<impl ToString>) {
+        self.facts
+            .extend(value.map(|value| (label, fit(&value.to_string(), LONGEST_FACT))));
+    }
+
+    /// `details` are of the event's run, if it has one and they could be had.
+    pub fn of_event(event: &Event, details: Option<&Details>) -> Self {
+        #[derive(Deserialize, Default)]
+        struct Other {
+            message: Option<String>,
+        }
+        let family = event.kind.split('.').nth(1).unwrap_or_default();
+        let card = match family {
+            "run" => event.data_as().map(|run| Self::of_run(&run, details)),
+            "operation" => event
+                .data_as()
+                .map(|operation| Self::of_operation(&operation, details)),
+            "workspace" => event
+                .data_as()
+                .map(|notice| Self::of_notice(&event.kind, &notice)),
+            _ => None,
+        };
+        let other = || event.data_as::<Other>().unwrap_or_default().message;
+        card.unwrap_or_else(|| {
+            Self::new(
+                Tone::Neutral,
+                &event.subject,
+                &event.kind,
+                other().as_deref(),
+            )
+        })
+    }
+
+    pub fn of_run(run: &Run, details: Option<&Details>) -> Self {
+        let decided = run
+            .decisions
+            .last()
+            .filter(|_| run.phase.waits_for_a_person() && !run.needs_person);
+        let (tone, what) = match (run.phase, decided) {
+            (_, Some(decision)) => (Tone::Neutral, decision.action.done()),
+            _ if run.stuck => (Tone::Bad, "stuck"),
+            (Phase::NeedsConfirmation, _) => (Tone::NeedsPerson, "needs confirmation"),
+            (Phase::NeedsOverride, _) => (Tone::NeedsPerson, "needs an override"),
+            (Phase::Applied, _) => (Tone::Good, "applied"),
+            (Phase::PlanFinished, _) => (Tone::Good, "plan finished"),
+            (Phase::Errored, _) => (Tone::Bad, "errored"),
+            (Phase::Unknown, _) => (Tone::Neutral, "in a status that runbell does not know"),
+            (phase, _) => (Tone::Neutral, phase.into()),
+        };
+        let mut card = Self::new(
+            tone,
+            &run.workspace,
+            what,
+            run.message.as_deref().map(without_marker),
+        );
+        card.url.clone_from(&run.url);
+        card.is_destroy = run.destroy.or(details.and_then(|it| it.run.destroy)) == Some(true);
+        card.fact(
+            "Status",
+            Some(&run.status).filter(|_| run.phase == Phase::Unknown || run.stuck),
+        );
+        card.fact("Started by", run.created_by.as_ref());
+        if let Some(details) = details {
+            card.explain(details, run.phase == Phase::Errored);
+        }
+        for decision in run.decisions.iter().rev().take(3).rev() {
+            let why = decision
+                .comment
+                .as_ref()
+                .map(|comment| format!(": {comment}"));
+            card.fact(
+                "Decision",
+                Some(format!("{decision}{}", why.unwrap_or_default())),
+            );
+        }
+        card
+    }
+
+    fn explain(&mut self, details: &Details, has_failed: bool) {
+        let commit = details.commit.as_ref().map(|commit| {
+            let mut text: String = commit.sha.chars().take(7).collect();
+            text.extend(commit.branch.as_ref().map(|branch| format!(" on {branch}")));
+            text.extend(
+                commit
+                    .pull_request
+                    .as_ref()
+                    .map(|request| format!(", pull request {}", request.number)),
+            );
+            text
+        });
+        self.fact("Commit", commit);
+        self.fact(
+            "Plan",
+            details
+                .plan
+                .as_ref()
+                .filter(|plan| plan.status == "finished"),
+        );
+        self.fact(
+            "Cost",
+            details
+                .cost
+                .as_ref()
+                .filter(|cost| cost.status == "finished" || cost.warning().is_some()),
+        );
+        let checks: Vec<_> = details
+            .checks
+            .iter()
+            .map(|check| check.lines().join("\n  "))
+            .collect();
+        self.checks = Some(fit(&checks.join("\n"), LONGEST_TEXT)).filter(|text| !text.is_empty());
+        self.error = details
+            .error
+            .as_deref()
+            .filter(|_| has_failed)
+            .map(|text| fit(text, LONGEST_TEXT));
+    }
+
+    fn of_operation(operation: &Operation, details: Option<&Details>) -> Self {
+        let tone = match operation.state {
+            State::Waiting => Tone::NeedsPerson,
+            State::Succeeded => Tone::Good,
+            State::Failed => Tone::Bad,
+            _ => Tone::Neutral,
+        };
+        let what = format!("{} {}", operation.kind, operation.state);
+        let mut card = Self::new(
+            tone,
+            &operation.workspace,
+            &what,
+            operation.message.as_deref(),
+        );
+        card.is_destroy = operation.kind == crate::api::Kind::Destroy;
+        card.url = operation.run.as_ref().and_then(|run| run.url.clone());
+        card.fact("Why", operation.detail.as_ref());
+        card.fact("Started by", Some(&operation.created_by));
+        if let Some(details) = details {
+            card.explain(details, operation.state == State::Failed);
+        }
+        card
+    }
+
+    fn of_notice(kind: &str, notice: &WorkspaceNotice) -> Self {
+        let (tone, what) = match kind.rsplit('.').next().unwrap_or_default() {
+            "drifted" => (Tone::NeedsPerson, "has drifted"),
+            "check_failed" => (Tone::Bad, "a health check failed"),
+            "assessment_failed" => (Tone::Bad, "the health assessment failed"),
+            "auto_destroy_reminder" => (Tone::NeedsPerson, "will be destroyed automatically"),
+            "auto_destroy_results" => (Tone::Neutral, "result of the automatic destroy"),
+            "change_request" => (Tone::NeedsPerson, "a change is requested"),
+            "deleted" => (Tone::Neutral, "was deleted"),
+            _ => (Tone::Neutral, "a notification"),
+        };
+        let mut card = Self::new(tone, &notice.workspace, what, notice.message.as_deref());
+        if let Some(it) = &notice.assessment {
+            card.fact(
+                "Resources drifted",
+                it.resources_drifted.filter(|count| *count > 0),
+            );
+            card.fact("Checks failed", it.checks_failed.filter(|count| *count > 0));
+        }
+        if let Some(it) = &notice.auto_destroy {
+            card.fact("Due", it.due_at);
+            card.fact("Run", it.run_status.as_ref());
+            card.fact("Error", it.error.as_ref());
+        }
+        if let Some(it) = &notice.change_request {
+            card.fact("Subject", it.subject.as_ref());
+            card.fact("Requested by", it.created_by.as_ref());
+            card.url.clone_from(&it.url);
+        }
+        card
+    }
+}
+
+fn without_marker(message: &str) -> &str {
+    message
+        .rsplit_once(" [runbell op-")
+        .map_or(message, |(own, _)| own)
+}
+
+/// A control character would show as nothing and take six bytes of JSON.
+fn fit(text: &str, longest: usize) -> String {
+    cut(
+        &text.replace(|c: char| c.is_control() && c != '\n', " "),
+        longest,
+    )
+}

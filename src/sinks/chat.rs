@@ -1,0 +1,117 @@
+//! Incoming webhooks of chat services: one message for each event that a person needs.
+
+use futures_util::future::BoxFuture;
+
+use super::{
+    card::{Card, Tone},
+    endpoint::Endpoint,
+};
+use crate::{
+    api::{Event, Operation, Phase, Run, TypePattern},
+    domain::delivery::{Answer, Outcome},
+    engine::{Engine, Transport},
+    slack::blocks::{Block, Message, Text},
+};
+
+pub type Render = fn(&Card) -> serde_json::Result<Vec<u8>>;
+
+pub struct Chat {
+    pub endpoint: Endpoint,
+    pub render: Render,
+    /// The operator has not chosen the types, so it is for us to spare people the noise.
+    pub is_selective: bool,
+}
+
+pub fn default_types() -> Vec<TypePattern> {
+    let types = [
+        "run.needs_confirmation",
+        "run.needs_override",
+        "operation.waiting",
+        "run.errored",
+        "run.applied",
+        "workspace.drifted",
+    ];
+    types
+        .iter()
+        .filter_map(|name| format!("runbell.{name}").parse().ok())
+        .collect()
+}
+
+impl Transport for Chat {
+    fn send<'a>(&'a self, engine: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
+        Box::pin(async move {
+            let operation = event.data_as::<Operation>();
+            let run = event.data_as::<Run>().or_else(|| operation.clone()?.run);
+            let needs_nobody = match (&operation, &run) {
+                // Unless a guard has held it, the run's own event has said so.
+                (Some(operation), run) => {
+                    operation.held_because.is_none()
+                        || run
+                            .as_ref()
+                            .is_some_and(|run| run.phase != Phase::NeedsConfirmation)
+                }
+                (None, Some(run)) if run.phase == Phase::NeedsConfirmation => {
+                    engine.confirms_itself(run).await
+                }
+                (None, run) => run.as_ref().is_some_and(|run| run.plan_only == Some(true)),
+            };
+            if self.is_selective && needs_nobody {
+                return Outcome::Skipped.saying("");
+            }
+            let details =
+                match run.filter(|run| !matches!(run.phase, Phase::Queued | Phase::Planning)) {
+                    Some(run) => engine.details_if_at_hand(&run.id).await,
+                    None => None,
+                };
+            if self.is_selective
+                && details
+                    .as_ref()
+                    .is_some_and(|it| it.run.plan_only == Some(true))
+            {
+                return Outcome::Skipped.saying("");
+            }
+            match (self.render)(&Card::of_event(event, details.as_ref())) {
+                Ok(body) => {
+                    self.endpoint
+                        .send(self.endpoint.post("application/json", body))
+                        .await
+                }
+                Err(error) => Outcome::Undeliverable.saying(error),
+            }
+        })
+    }
+}
+
+pub fn render_for_slack(card: &Card) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&card.for_slack([]))
+}
+
+impl Card {
+    /// `more` goes before the link.
+    pub fn for_slack(&self, more: impl IntoIterator<Item = Block>) -> Message {
+        let sign = match self.tone {
+            Tone::Neutral => "⚪",
+            Tone::Good => "🟢",
+            Tone::NeedsPerson => "🟡",
+            Tone::Bad => "🔴",
+        };
+        let blocks = [
+            Some(Block::header(&format!("{sign} {}", self.title))),
+            self.is_destroy.then(|| Block::header("🚨 DESTROY RUN 🚨")),
+            self.message.as_deref().map(Block::text),
+            Block::facts(&self.facts),
+            self.checks.as_deref().map(Block::text),
+            self.error.as_deref().map(Block::text),
+        ];
+        let link = Block::context(
+            self.url
+                .as_deref()
+                .and_then(|url| Text::link(url, "Open in Terraform")),
+        );
+        let mark = if self.is_destroy { "DESTROY " } else { "" };
+        Message::new(
+            &format!("{mark}{}", self.title),
+            blocks.into_iter().flatten().chain(more).chain(link),
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! Posting to a sink's URL, and what its answer means.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::{
+    Certificate, Client, RequestBuilder, Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
+    redirect,
+};
+use secrecy::ExposeSecret;
+use url::Url;
+
+use crate::{
+    config,
+    domain::delivery::{Answer, Outcome},
+};
+
+const LONGEST_ANSWER: usize = 4096;
+/// Shorter pieces of a URL or a header are ordinary words.
+const SHORTEST_SECRET: usize = 8;
+
+pub struct Endpoint {
+    http: Client,
+    url: Url,
+    headers: HeaderMap,
+}
+
+impl Endpoint {
+    pub fn new(settings: config::Http, timeout: Duration) -> anyhow::Result<Self> {
+        let url: Url = settings.url.expose_secret().parse()?;
+        let http = Client::builder()
+            .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
+            .timeout(timeout)
+            .redirect(redirect::Policy::none());
+        let http = match url.scheme() {
+            "https" => {
+                http.tls_certs_merge(Certificate::from_pem_bundle(&settings.ca_certificates)?)
+            }
+            // Loading the system's certificates is slow, and fails where there are none.
+            _ => http.tls_certs_only([]),
+        };
+        Ok(Self {
+            http: http.build()?,
+            url,
+            headers: settings.headers,
+        })
+    }
+
+    pub fn target(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub fn post(&self, content_type: &'static str, body: Vec<u8>) -> RequestBuilder {
+        let mut headers = self.headers.clone();
+        headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(content_type));
+        self.http.post(self.url.clone()).headers(headers).body(body)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Answer {
+        let response = match request.send().await {
+            Ok(response) => response,
+            Err(error) => return unanswered(error),
+        };
+        let (status, retry_after) = (response.status(), retry_after(response.headers()));
+        let result = match status {
+            _ if status.is_success() => Outcome::Delivered,
+            StatusCode::GONE => Outcome::Gone,
+            StatusCode::TOO_MANY_REQUESTS => Outcome::Throttled,
+            StatusCode::BAD_GATEWAY
+            | StatusCode::SERVICE_UNAVAILABLE
+            | StatusCode::GATEWAY_TIMEOUT => Outcome::Unavailable,
+            _ => Outcome::Rejected,
+        };
+        let body = self.without_secrets(start_of(response).await);
+        let text = if body.trim().is_empty() {
+            status.to_string()
+        } else {
+            format!("{status}: {body}")
+        };
+        Answer {
+            result,
+            text,
+            retry_after,
+        }
+    }
+
+    /// An error page often repeats the URL or the headers that it was sent.
+    fn without_secrets(&self, text: String) -> String {
+        let values = self
+            .headers
+            .values()
+            .filter_map(|value| value.to_str().ok());
+        let in_url = self
+            .url
+            .path()
+            .split('/')
+            .chain(self.url.query().unwrap_or_default().split(['&', '=']));
+        let secrets = values
+            .flat_map(|value| value.split(' '))
+            .chain(in_url)
+            .chain(self.url.password());
+        secrets
+            .filter(|piece| piece.len() >= SHORTEST_SECRET)
+            .fold(text, |text, secret| text.replace(secret, "…"))
+    }
+}
+
+pub fn unanswered(error: reqwest::Error) -> Answer {
+    if error.is_timeout() {
+        return Outcome::Unavailable.saying("no answer within the time-out");
+    }
+    Outcome::Unavailable.saying(anyhow::Error::new(error.without_url()).root_cause())
+}
+
+async fn start_of(mut response: Response) -> String {
+    let mut body = Vec::new();
+    while body.len() < LONGEST_ANSWER
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+/// Seconds, or a date.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(|| {
+        httpdate::parse_http_date(text)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    })
+}

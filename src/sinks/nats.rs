@@ -1,0 +1,192 @@
+//! NATS JetStream. An event counts as delivered when a stream has acknowledged it.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use async_nats::{
+    Client, ConnectOptions, HeaderMap,
+    connection::State,
+    header::NATS_MESSAGE_ID,
+    jetstream::{self, context::PublishErrorKind},
+};
+use futures_util::future::BoxFuture;
+use secrecy::ExposeSecret;
+use tokio::sync::Mutex;
+
+use super::webhook::CLOUD_EVENT;
+use crate::{
+    api::Event,
+    config,
+    domain::delivery::{Answer, Origin, Outcome},
+    engine::{Engine, Transport},
+};
+
+const LONGEST_TOKEN: usize = 90;
+
+pub struct Nats {
+    settings: config::Nats,
+    timeout: Duration,
+    connection: Mutex<Option<(Client, jetstream::Context)>>,
+}
+
+impl Nats {
+    pub fn new(settings: config::Nats, timeout: Duration) -> anyhow::Result<Self> {
+        let nats = Self {
+            settings,
+            timeout,
+            connection: Mutex::default(),
+        };
+        nats.options()?;
+        Ok(nats)
+    }
+
+    fn options(&self) -> anyhow::Result<ConnectOptions> {
+        let it = &self.settings;
+        // The engine decides when to try again; the client's own retries would go on unseen.
+        let mut options = ConnectOptions::new()
+            .name("runbell")
+            .max_reconnects(1)
+            .connection_timeout(self.timeout);
+        if let Some((name, word)) = &it.login {
+            options =
+                options.user_and_password(name.expose_secret().into(), word.expose_secret().into());
+        }
+        if let Some(token) = &it.token {
+            options = options.token(token.expose_secret().into());
+        }
+        if let Some(text) = &it.credentials {
+            let parsed = options
+                .credentials(&format!("{}\n", text.expose_secret()))
+                .ok();
+            options = parsed.context("`credentials` is not the text of a .creds file")?;
+        }
+        if let Some(path) = &it.ca_file {
+            options = options
+                .add_root_certificates(path.clone())
+                .require_tls(true);
+        }
+        if let Some((certificate, key)) = it.identity.clone() {
+            options = options
+                .add_client_certificate(certificate, key)
+                .require_tls(true);
+        }
+        Ok(options)
+    }
+
+    async fn context(&self) -> anyhow::Result<jetstream::Context> {
+        let mut connection = self.connection.lock().await;
+        let (client, context) = match connection.take() {
+            Some((client, context)) if client.connection_state() == State::Connected => {
+                (client, context)
+            }
+            _ => {
+                let client = self.options()?.connect(self.settings.url.as_str()).await?;
+                let mut context = jetstream::new(client.clone());
+                context.set_timeout(self.timeout);
+                (client, context)
+            }
+        };
+        *connection = Some((client, context.clone()));
+        Ok(context)
+    }
+
+    async fn publish(&self, event: &Event) -> anyhow::Result<Answer> {
+        let subject = subject(
+            &self.settings.subject_prefix,
+            &event.kind,
+            &event.data_as().unwrap_or_default(),
+        );
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, event.id.as_str());
+        headers.insert("Content-Type", CLOUD_EVENT);
+
+        let (context, body) = (self.context().await?, serde_json::to_vec(event)?);
+        let acknowledged = async {
+            context
+                .publish_with_headers(subject.clone(), headers, body.into())
+                .await?
+                .await
+        };
+        Ok(match acknowledged.await {
+            Ok(ack) if ack.duplicate => Outcome::Delivered.saying(format_args!(
+                "already in {} as {}",
+                ack.stream, ack.sequence
+            )),
+            Ok(ack) => Outcome::Delivered
+                .saying(format_args!("stored in {} as {}", ack.stream, ack.sequence)),
+            Err(error) => match error.kind() {
+                PublishErrorKind::StreamNotFound => Outcome::Rejected.saying(format_args!(
+                    "no JetStream stream takes {subject}; create one"
+                )),
+                PublishErrorKind::MaxPayloadExceeded => Outcome::Undeliverable.saying(error),
+                PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe => {
+                    Outcome::Unavailable.saying(error)
+                }
+                _ => Outcome::Rejected.saying(error),
+            },
+        })
+    }
+}
+
+impl Transport for Nats {
+    fn send<'a>(&'a self, _: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
+        Box::pin(async move {
+            match tokio::time::timeout(self.timeout, self.publish(event)).await {
+                Ok(published) => {
+                    published.unwrap_or_else(|error| Outcome::Unavailable.saying(error))
+                }
+                Err(_) => {
+                    // A connection that died silently would otherwise be kept until its pings fail.
+                    let _ = self
+                        .connection
+                        .try_lock()
+                        .map(|mut connection| connection.take());
+                    Outcome::Unavailable.saying("no acknowledgement within the time-out")
+                }
+            }
+        })
+    }
+}
+
+/// `PREFIX.ORGANIZATION.WORKSPACE.TYPE`, in which each name is one token and no wildcard.
+fn subject(prefix: &str, kind: &str, origin: &Origin) -> String {
+    let token = |name: &str| -> String {
+        let safe = |c: char| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        };
+        name.chars().take(LONGEST_TOKEN).map(safe).collect()
+    };
+    let (organization, workspace) = match &origin.workspace {
+        Some(it) => (token(it.organization().as_str()), token(it.name())),
+        None => (token("_"), token("_")),
+    };
+    format!(
+        "{prefix}.{organization}.{workspace}.{}",
+        kind.trim_start_matches("runbell.")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_always_one_plain_token() {
+        let origin = Origin {
+            workspace: "a.b/* >$é/x-1".parse().ok(),
+            ..Origin::default()
+        };
+        assert_eq!(
+            subject("tf", "runbell.run.applied", &origin),
+            "tf.a_b.______x-1.run.applied"
+        );
+        assert_eq!(
+            subject("tf", "runbell.test", &Origin::default()),
+            "tf._._.test"
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! An Adaptive Card for a Teams workflow. All text is in `TextRun`s, which render no Markdown.
+
+use serde::Serialize;
+use url::Url;
+
+use super::card::{Card, Tone};
+
+const LONGEST_URL: usize = 2000;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "message")]
+struct Message<'a> {
+    attachments: [Attachment<'a>; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Attachment<'a> {
+    content_type: &'static str,
+    content_url: (),
+    content: AdaptiveCard<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+struct AdaptiveCard<'a> {
+    version: &'static str,
+    body: Vec<RichTextBlock<'a>>,
+    actions: Vec<OpenUrl>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+struct RichTextBlock<'a> {
+    inlines: Vec<TextRun<'a>>,
+}
+
+#[derive(Serialize, Default)]
+#[serde(tag = "type", rename_all = "camelCase")]
+struct TextRun<'a> {
+    text: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    color: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    font_type: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "Action.OpenUrl")]
+struct OpenUrl {
+    title: &'static str,
+    url: Url,
+}
+
+pub fn render(card: &Card) -> serde_json::Result<Vec<u8>> {
+    let plain = |text| TextRun {
+        text,
+        ..TextRun::default()
+    };
+    let bold = |text, color| TextRun {
+        weight: Some("Bolder"),
+        color,
+        ..plain(text)
+    };
+    let color = match card.tone {
+        Tone::Neutral => None,
+        Tone::Good => Some("Good"),
+        Tone::NeedsPerson => Some("Warning"),
+        Tone::Bad => Some("Attention"),
+    };
+
+    let mut lines = vec![vec![bold(&card.title, color)]];
+    lines.extend(
+        card.is_destroy
+            .then(|| vec![bold("DESTROY RUN", Some("Attention"))]),
+    );
+    lines.extend(card.message.as_deref().map(|text| vec![plain(text)]));
+    lines.extend(
+        card.facts
+            .iter()
+            .map(|(label, value)| vec![bold(label, None), plain(": "), plain(value)]),
+    );
+    // A TextRun ignores line breaks.
+    let listings = [&card.checks, &card.error]
+        .into_iter()
+        .flatten()
+        .flat_map(|text| text.lines().take(20));
+    let listings = listings.filter(|line| !line.trim().is_empty());
+    lines.extend(listings.map(|line| {
+        vec![TextRun {
+            font_type: Some("Monospace"),
+            ..plain(line)
+        }]
+    }));
+
+    let url = card.url.as_deref().and_then(|url| url.parse::<Url>().ok());
+    let url = url.filter(|url| {
+        matches!(url.scheme(), "https" | "http") && url.as_str().len() <= LONGEST_URL
+    });
+    serde_json::to_vec(&Message {
+        attachments: [Attachment {
+            content_type: "application/vnd.microsoft.card.adaptive",
+            content_url: (),
+            content: AdaptiveCard {
+                version: "1.2",
+                body: lines
+                    .into_iter()
+                    .map(|inlines| RichTextBlock { inlines })
+                    .collect(),
+                actions: Vec::from_iter(url.map(|url| OpenUrl {
+                    title: "Open in Terraform",
+                    url,
+                })),
+            },
+        }],
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_card_fits_a_teams_message() {
+        // Four bytes each, and twenty lines.
+        let text = |length: usize| {
+            "𝔘"
+                .repeat(length / 20 - 1)
+                .chars()
+                .chain(['\n'])
+                .cycle()
+                .take(length)
+                .collect::<String>()
+        };
+        let card = Card {
+            tone: Tone::Bad,
+            title: text(140),
+            is_destroy: true,
+            message: Some(text(250)),
+            facts: vec![("Decision", text(250)); 8],
+            checks: Some(text(1200)),
+            error: Some(text(1200)),
+            url: Some(format!("https://example.com/{}", "a".repeat(1970))),
+        };
+        assert!(render(&card).unwrap().len() < 28_000);
+    }
+}

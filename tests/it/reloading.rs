@@ -1,0 +1,105 @@
+//! SIGHUP.
+
+use std::fs;
+
+use runbell::sim::{RunSpec, Token};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+fn settings(secret: &str, token: &str, sinks: &[String]) -> String {
+    format!(
+        "sinks = [{}]\n\
+         tokens = [{{ name = 'root', token = '{ADMIN}', scopes = 'admin' }}, {{ name = 'ci', token = '{token}', scopes = 'read' }}]\n\
+         [tfe]\nwebhook_secrets = '{secret}'\ntoken = 'tfe-{token}'\n",
+        sinks.join(",")
+    )
+}
+
+async fn reload(rig: &Rig, text: String, result: &str) {
+    let series = format!(r#"reloads_total{{result="{result}"}}"#);
+    let before = rig.metric(&series).await;
+    fs::write(rig.home.path().join("runbell.toml"), text).unwrap();
+    rig.service().signal(Signal::HUP);
+    eventually("the reload", async || rig.metric(&series).await > before).await;
+}
+
+#[tokio::test]
+async fn sinks_tokens_and_secrets_change_together_or_not_at_all() {
+    let (first, second) = (Receiver::start().await, Receiver::start().await);
+    let from_file = [
+        ("CONFIG", "runbell.toml"),
+        ("TOKENS", ""),
+        ("TFE__WEBHOOK_SECRETS", ""),
+        ("TFE__TOKEN", ""),
+    ];
+    let mut rig = Rig::prepare(&from_file).await;
+    fs::write(
+        rig.home.path().join("runbell.toml"),
+        settings(SECRET, "old", &[first.sink("audit", "")]),
+    )
+    .unwrap();
+    rig.serve().await;
+    let mut revoked = Stream::open(rig.request("old", "/v1/events/stream?after=now")).await;
+    let mut kept = Stream::open(rig.request(ADMIN, "/v1/events/stream")).await;
+
+    let sinks = [second.sink("audit", "")];
+    let bad_credentials = sink(
+        "bus",
+        "nats",
+        "nats://127.0.0.1:1",
+        "credentials = 'hunter2',",
+    );
+    for bad in [
+        "[[sinks".to_owned(),
+        settings("new", "new", &[sinks[0].clone(), bad_credentials]),
+    ] {
+        reload(&rig, bad, "failed").await;
+    }
+    rig.service()
+        .until_logged("not the text of a .creds file")
+        .await;
+    rig.deliver(Hook::life("run-1", 1)).await;
+    first.until_requests(1).await;
+    assert!(revoked.next().await.is_some() && rig.get_as("new", "/v1/runs").await.status == 401);
+
+    first.answer(|_| 410);
+    rig.deliver(Hook::life("run-1", 2)).await;
+    rig.until_sink("audit", "state", "paused").await;
+    revoked.next().await.unwrap();
+    reload(&rig, settings("new", "new", &sinks), "ok").await;
+    assert_eq!(revoked.next().await, None);
+    assert_eq!(
+        (
+            rig.get_as("old", "/v1/runs").await.status,
+            rig.get_as("new", "/v1/runs").await.status
+        ),
+        (401, 200)
+    );
+    assert_eq!(
+        rig.post_signed(&Hook::life("run-2", 1).bytes())
+            .await
+            .status,
+        401
+    );
+
+    // What the sink was owed goes to its new address.
+    rig.steer("audit", "resume", serde_json::json!({})).await;
+    assert_eq!(
+        second.until_requests(1).await[0].json["type"],
+        "runbell.run.updated"
+    );
+    rig.sim.add_token(Token::new("tfe-new"));
+    let run = rig.sim.start_run(WEB, RunSpec::plan_only());
+    assert_eq!(
+        rig.get(&format!("/v1/runs/{run}/details")).await["run"]["plan_only"],
+        true
+    );
+    for _ in 0..3 {
+        kept.next().await.unwrap();
+    }
+
+    reload(&rig, settings("new", "new", &[]), "ok").await;
+    assert_eq!(rig.get_as(ADMIN, "/v1/sinks/audit").await.status, 404);
+    assert!(!rig.service().stderr().contains("hunter2"));
+}
