@@ -66,6 +66,7 @@ pub async fn demo(runs: Option<u32>) -> anyhow::Result<()> {
     let caller = admin_token::admin();
     let pages =
         service
+            .app
             .engine
             .clone()
             .follow_events(caller, api::EventsQuery::default(), Cursor(0));

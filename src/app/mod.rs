@@ -28,8 +28,8 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
     let tfe_address = settings.tfe.address.clone();
     let service = Service::start(settings).await?;
 
-    let engine = service.engine.clone();
-    let reloads = hangups.for_each(|()| reload::reload(&engine, settings_file, &tfe_address));
+    let app = service.app.clone();
+    let reloads = hangups.for_each(|()| reload::reload(&app, settings_file, &tfe_address));
     service
         .run_until(select(pin!(stop), pin!(reloads)).map(drop))
         .await

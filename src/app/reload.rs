@@ -1,6 +1,6 @@
-//! The settings that SIGHUP replaces: sinks, tokens and secrets.
+//! The settings that SIGHUP replaces: sinks, Slack, tokens and secrets.
 
-use std::{mem::take, path::Path};
+use std::{mem::take, path::Path, sync::Arc};
 
 use anyhow::ensure;
 use url::Url;
@@ -8,16 +8,33 @@ use url::Url;
 use super::admin_token;
 use crate::{
     config::{Environment, Settings},
-    engine::{Engine, Keys, Reloadable},
+    engine::{Keys, Reloadable},
+    http::App,
     sinks,
+    slack::Slack,
 };
 
 /// Takes them out of the settings, and does everything with them that can fail.
-pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
-    let sinks: Vec<_> = take(&mut settings.sinks)
+pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Arc<Slack>>)> {
+    let mut sinks: Vec<_> = take(&mut settings.sinks)
         .into_iter()
         .map(sinks::build)
         .collect::<Result<_, _>>()?;
+    let slack = settings.slack.take().map(Slack::new).transpose()?;
+    for channel in slack
+        .as_ref()
+        .map(Slack::sinks)
+        .transpose()?
+        .into_iter()
+        .flatten()
+    {
+        let name = &channel.name;
+        ensure!(
+            sinks.iter().all(|it| it.name != *name),
+            "sinks: {name} is the name of a Slack channel's sink; choose another"
+        );
+        sinks.push(channel);
+    }
     if settings.tokens.is_empty() {
         settings
             .tokens
@@ -25,15 +42,16 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
         let file = settings.admin_token_file.display();
         tracing::info!(%file, "no tokens are configured, so the admin token is in use");
     }
-    Ok(Reloadable {
+    let reloadable = Reloadable {
         keys: Keys::new(&settings.tfe.webhook_secrets, take(&mut settings.tokens))?,
         tfe_token: settings.tfe.token.take().map(|token| token.secret),
         organization_tokens: take(&mut settings.tfe.organization_tokens),
         sinks,
-    })
+    };
+    Ok((reloadable, slack))
 }
 
-pub async fn reload(engine: &Engine, file: Option<&Path>, tfe_address: &Url) {
+pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, tfe_address: &Url) {
     let reload = async {
         let mut settings = Settings::load(file, &Environment::of_process())?;
         // The new host's token must not go to the old one.
@@ -41,7 +59,10 @@ pub async fn reload(engine: &Engine, file: Option<&Path>, tfe_address: &Url) {
             settings.tfe.address == *tfe_address,
             "tfe.address: changing it takes a restart"
         );
-        anyhow::Ok(engine.load(prepare(&mut settings)?).await?)
+        let (reloadable, new_slack) = prepare(&mut settings)?;
+        engine.load(reloadable).await?;
+        slack.send_replace(new_slack);
+        anyhow::Ok(())
     };
     let outcome = reload.await;
     engine
@@ -50,7 +71,9 @@ pub async fn reload(engine: &Engine, file: Option<&Path>, tfe_address: &Url) {
         .count(if outcome.is_ok() { "ok" } else { "failed" });
     match outcome {
         Ok(()) => {
-            tracing::info!("reloaded sinks, tokens and secrets; other settings take a restart")
+            tracing::info!(
+                "reloaded sinks, Slack, tokens and secrets; other settings take a restart"
+            )
         }
         Err(error) => tracing::error!(
             error = format!("{error:#}"),

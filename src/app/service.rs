@@ -1,6 +1,6 @@
 //! One running service.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, bail};
 use reqwest::{Certificate, ClientBuilder, Proxy};
@@ -13,7 +13,7 @@ use super::reload;
 use crate::{
     config::{self, Database, Settings},
     engine::{Engine, Parts},
-    http,
+    http, slack,
     store::{Location, Store},
     tfe,
 };
@@ -23,7 +23,7 @@ const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Service {
     pub address: SocketAddr,
-    pub engine: Arc<Engine>,
+    pub app: http::App,
     store: Store,
     server: JoinHandle<()>,
     tasks: JoinSet<()>,
@@ -42,7 +42,7 @@ impl Service {
         let address = listener.local_addr()?;
         let tfe = tfe_client(&settings.tfe, settings.read_only)?;
         let webhook_secrets = settings.tfe.webhook_secrets.len();
-        let reloadable = reload::prepare(&mut settings)?;
+        let (reloadable, slack) = reload::prepare(&mut settings)?;
         let store = open(settings.database).await?;
 
         let parts = Parts {
@@ -54,8 +54,14 @@ impl Service {
             sweep: settings.sweep,
             queue_size: settings.queue_size,
         };
-        let (engine, tasks) = Engine::start(parts).await?;
-        let server = tokio::spawn(http::serve(listener, engine.clone(), settings.read_timeout));
+        let (engine, mut tasks) = Engine::start(parts).await?;
+        let app = http::App {
+            engine,
+            slack: slack::Current::new(slack),
+            read_timeout: settings.read_timeout,
+        };
+        slack::spawn(&app.engine, &app.slack, &mut tasks);
+        let server = tokio::spawn(http::serve(listener, app.clone()));
 
         let public = settings
             .public_url
@@ -64,7 +70,7 @@ impl Service {
         tracing::info!(%address, %webhook_url, webhook_secrets, "listening");
         Ok(Self {
             address,
-            engine,
+            app,
             store,
             server,
             tasks,
@@ -78,9 +84,9 @@ impl Service {
             _ = self.tasks.join_next() => true,
         };
         tracing::info!("stopping");
-        self.engine.stopping.cancel();
+        self.app.engine.stopping.cancel();
         let _ = tokio::time::timeout(GRACE, async {
-            tokio::join!(self.server, self.engine.drained())
+            tokio::join!(self.server, self.app.engine.drained())
         })
         .await;
         self.tasks.shutdown().await;

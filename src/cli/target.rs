@@ -17,17 +17,9 @@ pub fn target(text: &str) -> Result<Target, String> {
     }
 }
 
-/// Takes the id from whatever was pasted.
 pub fn run_id(text: &str) -> Result<RunId, String> {
-    let text = text.trim().split(['?', '#']).next().unwrap_or_default();
-    // From the right, as a workspace may itself be called "runs".
-    let in_url = text
-        .rsplit_once("/runs/")
-        .and_then(|(_, rest)| rest.split('/').next());
-    let id = Some(in_url.unwrap_or(text)).filter(|id| id.starts_with("run-"));
-    id.and_then(|id| id.parse().ok()).ok_or_else(|| {
-        "give a run's id (run-…) or its URL in TFE (https://…/runs/run-…)".to_owned()
-    })
+    let mend = "give a run's id (run-…) or its URL in TFE (https://…/runs/run-…)";
+    RunId::from_pasted(text).ok_or_else(|| mend.to_owned())
 }
 
 #[cfg(test)]

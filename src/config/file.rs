@@ -29,6 +29,7 @@ pub struct File {
     pub statuses: BTreeMap<Status, Phase>,
     pub tokens: Vec<Token>,
     pub sinks: Vec<super::sinks::Written>,
+    pub slack: Option<super::slack::Written>,
 }
 
 #[derive(Deserialize)]

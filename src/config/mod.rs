@@ -6,6 +6,7 @@ mod credentials;
 mod file;
 mod resolve;
 mod sinks;
+mod slack;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use url::Url;
 pub use self::{
     file::{LogFormat, LogLevel},
     sinks::{Destination, Http, Nats, Sink, Start},
+    slack::{Route, Slack},
     source::Environment,
 };
 use crate::domain::{access::Caller, names::Organization, run::Rules};
@@ -67,6 +69,7 @@ pub struct Settings {
     pub tokens: Vec<Token>,
     pub admin_token_file: PathBuf,
     pub sinks: Vec<Sink>,
+    pub slack: Option<Slack>,
 }
 
 #[derive(Debug)]

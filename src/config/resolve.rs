@@ -15,7 +15,7 @@ use super::{
     ApiToken, DEFAULT_PORT, Database, Environment, Error, Proxy, Settings, Sweep, Tfe, Token,
     credentials,
     file::{self, File},
-    sinks,
+    sinks, slack,
     source::WEBHOOK_SECRET,
     values::{Interval, Secret},
 };
@@ -76,6 +76,10 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         },
         tokens: tokens(file.tokens, environment)?,
         sinks: sinks::resolve(file.sinks, environment)?,
+        slack: file
+            .slack
+            .map(|it| slack::resolve(it, environment))
+            .transpose()?,
         admin_token_file: file
             .admin_token_file
             .unwrap_or_else(|| environment.admin_token_file()),
@@ -94,7 +98,7 @@ fn or(interval: Option<Interval>, default: Duration) -> Duration {
     interval.map_or(default, |interval| interval.0)
 }
 
-fn web_address(key: &str, text: &str) -> Result<Url, Error> {
+pub(super) fn web_address(key: &str, text: &str) -> Result<Url, Error> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "https" | "http")
             && (url.username(), url.password()) == ("", None)

@@ -133,7 +133,7 @@ pub(super) fn resolve(
     Ok(sinks)
 }
 
-pub(super) fn default_retry() -> Vec<Duration> {
+fn default_retry() -> Vec<Duration> {
     DEFAULT_RETRY.map(Duration::from_secs).into()
 }
 

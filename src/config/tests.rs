@@ -88,6 +88,7 @@ fn a_bad_setting_is_refused_with_its_key_and_the_mend() {
     let sink = |kind, rest: &str| {
         format!("[[sinks]]\nname = 'a'\nkind = '{kind}'\nurl = 'https://x/hunter2'\n{rest}\n")
     };
+    let slack = |rest| format!("[slack]\nbot_token = 'hunter2'\napp_token = 'hunter2'\n{rest}");
     let key = "secret = 'whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8='\n";
     let errors = [
         "listen = '8640'",
@@ -128,6 +129,11 @@ fn a_bad_setting_is_refused_with_its_key_and_the_mend() {
         &sink("teams", "projects = []"),
         &sink("teams", "retry = [5]"),
         &sink("teams", "").repeat(2),
+        "slack.bot_token = 'hunter2'",
+        "slack = { bot_token = 'xapp-hunter2', signing_secret = 'hunter2' }",
+        &slack("routes = [{ channel = '#deploys' }]"),
+        &slack("approvers = [{ users = ['@dev-1'], scopes = 'approve' }]"),
+        &slack("approvers = [{ scopes = 'approve' }]"),
         &sink("nats", ""),
         &sink("nats", "subject_prefix = 'a.*'").replace("https", "nats"),
     ]

@@ -28,10 +28,18 @@ pub enum Scope {
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Api,
+    Slack,
     /// An operation, acting for whoever started it.
     Operation,
     /// TFE's own UI or API.
     Tfe,
+}
+
+/// Who asked for work that goes on without them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub name: String,
+    pub via: Via,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +52,13 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub fn actor(&self) -> Actor {
+        Actor {
+            name: self.name.clone(),
+            via: self.via,
+        }
+    }
+
     pub fn has(&self, scope: Scope) -> bool {
         self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
     }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod action;
+pub mod approvers;
 pub mod delivery;
 pub mod details;
 pub mod event;

@@ -124,6 +124,11 @@ checked_string!(
     SinkName, "a sink's name: letters, digits, - and _", is_id
 );
 checked_string!(
+    /// Slack's id of a channel, a user or a user group.
+    SlackId, "a Slack id such as C0123ABCD, U0123ABCD or S0123ABCD (not a name)",
+    |text: &str| text.len() > 1 && is_id(text) && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+);
+checked_string!(
     /// A commit's hash, or the start of it.
     CommitSha, "a commit's hash: at least 7 hexadecimal digits",
     |text: &str| (7..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit())
@@ -145,6 +150,21 @@ pub fn is_word(text: &str) -> bool {
 /// Wider than what TFE allows today, so that a run is not lost if TFE relaxes its rule.
 fn is_name(text: &str) -> bool {
     is_word(text) && text != "." && text != ".."
+}
+
+impl RunId {
+    /// Finds the id in itself or in the run's URL.
+    pub fn from_pasted(text: &str) -> Option<Self> {
+        let text = text.trim().split(['?', '#']).next()?;
+        // From the right, as a workspace may itself be called "runs".
+        let in_url = text
+            .rsplit_once("/runs/")
+            .and_then(|(_, rest)| rest.split('/').next());
+        Some(in_url.unwrap_or(text))
+            .filter(|id| id.starts_with("run-"))?
+            .parse()
+            .ok()
+    }
 }
 
 impl Organization {

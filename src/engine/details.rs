@@ -8,10 +8,12 @@ use super::{Engine, Result, keys::require, promptly};
 use crate::{
     api::{Details, Part, Run as RunJson, UnreadablePart},
     domain::{
-        access::{Caller, Scope},
+        access::{Caller, Scope, Via},
         action::Action,
+        approvers::Author,
         details::CheckKind,
-        names::RunId,
+        names::{RunId, Workspace},
+        operation::Operation,
         run::{Observation, Run},
         status::Phase,
     },
@@ -52,13 +54,53 @@ impl Engine {
             .ok()
     }
 
+    /// Whoever started the run, then whoever wrote its commit; none if either cannot be learnt.
+    pub async fn authors(&self, caller: &Caller, id: &RunId) -> Result<Vec<Author>> {
+        let Details {
+            run,
+            commit,
+            unreadable,
+            ..
+        } = self.details(caller, id).await?;
+        if unreadable
+            .iter()
+            .any(|it| matches!(it.part, Part::Run | Part::Commit))
+        {
+            return Ok(Vec::new());
+        }
+        let starter = match self.owner(&run).await? {
+            Some(operation) if operation.created_via == Via::Slack => {
+                Some(Author::InSlack(operation.created_by))
+            }
+            Some(operation) => Some(Author::Named(operation.created_by)),
+            None => run.created_by.map(Author::Named),
+        };
+        Ok(starter
+            .into_iter()
+            .chain(commit.and_then(|it| it.author).map(Author::Named))
+            .collect())
+    }
+
+    /// A run can bear an operation's marker without being its run.
+    async fn owner(&self, run: &RunJson) -> Result<Option<Operation>> {
+        let Some(id) = &run.operation else {
+            return Ok(None);
+        };
+        let operation = self.store.read().operation(id).await?;
+        Ok(operation.filter(|it| it.runs().any(|own| *own == run.id)))
+    }
+
+    /// Whether the settings let runbell act on the workspace's runs at all.
+    pub fn can_act_in(&self, workspace: &Workspace) -> bool {
+        self.require_writes().is_ok()
+            && self
+                .session(workspace.organization(), Priority::Person)
+                .is_ok()
+    }
+
     /// Whether the run's operation confirms it, so that no person is needed unless that says so.
     pub async fn confirms_itself(&self, run: &RunJson) -> bool {
-        let Some(id) = &run.operation else {
-            return false;
-        };
-        let operation = self.store.read().operation(id).await.ok().flatten();
-        operation.is_some_and(|it| it.spec.confirms_itself() && it.runs().any(|own| *own == run.id))
+        matches!(self.owner(run).await, Ok(Some(operation)) if operation.spec.confirms_itself())
     }
 
     /// What cannot be read is marked so, and is no error.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use super::{Error, Result, change::Change};
+use super::{Engine, Error, Result, change::Change};
 use crate::{
     domain::{access::Caller, time::TimeExt},
     store::Reader,
@@ -30,9 +30,23 @@ impl IdempotencyKey {
         let Some(key) = &self.0 else {
             return Ok(Replay(None));
         };
-        let name = format!("idempotency/{}", digest(&(&caller.name, key))?);
-        Ok(Replay(Some((name, digest(request)?))))
+        Ok(Replay(Some((memo_of(caller, key)?, digest(request)?))))
     }
+}
+
+impl Engine {
+    /// Whether a request with this key has been taken, so that another would only replay it.
+    pub async fn has_answered(&self, caller: &Caller, key: &IdempotencyKey) -> Result<bool> {
+        let Some(key) = &key.0 else { return Ok(false) };
+        Ok(self
+            .recall::<serde::de::IgnoredAny>(&memo_of(caller, key)?)
+            .await?
+            .is_some())
+    }
+}
+
+fn memo_of(caller: &Caller, key: &str) -> Result<String> {
+    Ok(format!("idempotency/{}", digest(&(&caller.name, key))?))
 }
 
 fn digest(value: &impl Serialize) -> Result<String> {

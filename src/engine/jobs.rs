@@ -24,14 +24,14 @@ pub fn spawn<F>(
     engine: &Arc<Engine>,
     tasks: &mut JoinSet<()>,
     kind: JobKind,
-    work: fn(Arc<Engine>, Lease) -> F,
+    work: impl Fn(Arc<Engine>, Lease) -> F + Send + 'static,
 ) where
     F: Future<Output = Done> + Send + 'static,
 {
     let worker = Worker {
         engine: engine.clone(),
         kind,
-        work,
+        work: Box::new(work),
         running: JoinSet::new(),
         held: HashMap::new(),
         done: Vec::new(),
@@ -48,7 +48,7 @@ pub fn spawn<F>(
 struct Worker<F> {
     engine: Arc<Engine>,
     kind: JobKind,
-    work: fn(Arc<Engine>, Lease) -> F,
+    work: Box<dyn Fn(Arc<Engine>, Lease) -> F + Send>,
     running: JoinSet<Done>,
     held: HashMap<Id, Lease>,
     /// Leases to give back.

@@ -53,6 +53,7 @@ pub struct Metrics {
     pub responses: Counters,
     unfinished_runs: Family<[(&'static str, &'static str); 1], Gauge>,
     pub reloads: Counters,
+    pub slack_requests: Counters,
     sink_attempts: Family<[(&'static str, String); 2], Counter>,
     sink_lag_events: BySink,
     sink_lag_seconds: BySink,
@@ -113,6 +114,11 @@ impl Metrics {
                 "Runs that have not ended",
             ),
             reloads: it.counters("reloads", "result", "Reloads of the settings"),
+            slack_requests: it.counters(
+                "slack_requests",
+                "outcome",
+                "Clicks and commands from Slack",
+            ),
             sink_attempts: it.add(
                 "sink_attempts",
                 Family::default(),

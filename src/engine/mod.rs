@@ -5,6 +5,7 @@
 
 mod actions;
 mod change;
+mod chores;
 mod commits;
 mod delivery;
 mod details;

@@ -27,6 +27,7 @@ pub struct Signals {
     actions: Alarm,
     operations: Alarm,
     sinks: Alarm,
+    chores: Alarm,
 }
 
 impl Signals {
@@ -35,6 +36,7 @@ impl Signals {
             JobKind::Actions => &self.actions,
             JobKind::Operation => &self.operations,
             JobKind::Sink => &self.sinks,
+            JobKind::Chore => &self.chores,
         }
     }
 

@@ -11,6 +11,7 @@ mod problem;
 mod runs;
 mod server;
 mod sinks;
+mod slack;
 mod token;
 
 use std::{sync::Arc, time::Duration};
@@ -23,15 +24,17 @@ pub use self::server::serve;
 use crate::engine::Engine;
 
 #[derive(Clone)]
-struct App {
-    engine: Arc<Engine>,
-    read_timeout: Duration,
+pub struct App {
+    pub engine: Arc<Engine>,
+    pub slack: crate::slack::Current,
+    pub read_timeout: Duration,
 }
 
 /// Each route is declared once, for both the router and the API description.
 fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::preamble())
         .routes(routes!(hooks::receive))
+        .routes(routes!(slack::receive_from_slack))
         .routes(routes!(hooks::list_unreadable))
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::read_run))
@@ -69,15 +72,11 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(probes::metrics))
 }
 
-fn router(engine: Arc<Engine>, read_timeout: Duration) -> Router {
-    let responses = engine.metrics.responses.clone();
+fn router(app: App) -> Router {
+    let responses = app.engine.metrics.responses.clone();
     let count = move |response: Response| {
         responses.count(response.status().as_u16());
         response
-    };
-    let app = App {
-        engine,
-        read_timeout,
     };
     let (router, description) = routes().split_for_parts();
     router

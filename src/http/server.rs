@@ -1,6 +1,6 @@
 //! The accept loop. It is ours, not axum's, so that a client that stalls is hung up on.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use hyper::server::conn::http1;
 use hyper_util::{
@@ -10,12 +10,12 @@ use hyper_util::{
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
-use crate::engine::Engine;
+use super::App;
 
 /// Returns once the engine is stopping and every request in flight has its answer.
-pub async fn serve(listener: TcpListener, engine: Arc<Engine>, read_timeout: Duration) {
-    let stopping = engine.stopping.clone();
-    let service = TowerToHyperService::new(super::router(engine, read_timeout));
+pub async fn serve(listener: TcpListener, app: App) {
+    let (stopping, read_timeout) = (app.engine.stopping.clone(), app.read_timeout);
+    let service = TowerToHyperService::new(super::router(app));
     let connections = TaskTracker::new();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())

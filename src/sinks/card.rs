@@ -47,7 +47,7 @@ impl Card {
         }
     }
 
-    fn fact(&mut self, label: &'static str, value: Option<impl ToString>) {
+    pub fn fact(&mut self, label: &'static str, value: Option<impl ToString>) {
         self.facts
             .extend(value.map(|value| (label, fit(&value.to_string(), LONGEST_FACT))));
     }

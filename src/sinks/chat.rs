@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::{
+    block_kit::{Block, Message, Text},
     card::{Card, Tone},
     endpoint::Endpoint,
 };
@@ -10,7 +11,6 @@ use crate::{
     api::{Event, Operation, Phase, Run, TypePattern},
     domain::delivery::{Answer, Outcome},
     engine::{Engine, Transport},
-    slack::blocks::{Block, Message, Text},
 };
 
 pub type Render = fn(&Card) -> serde_json::Result<Vec<u8>>;

@@ -28,19 +28,9 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(settings: config::Http, timeout: Duration) -> anyhow::Result<Self> {
         let url: Url = settings.url.expose_secret().parse()?;
-        let http = Client::builder()
-            .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
-            .timeout(timeout)
-            .redirect(redirect::Policy::none());
-        let http = match url.scheme() {
-            "https" => {
-                http.tls_certs_merge(Certificate::from_pem_bundle(&settings.ca_certificates)?)
-            }
-            // Loading the system's certificates is slow, and fails where there are none.
-            _ => http.tls_certs_only([]),
-        };
+        let http = http_client(&url, &settings.ca_certificates, timeout)?;
         Ok(Self {
-            http: http.build()?,
+            http,
             url,
             headers: settings.headers,
         })
@@ -105,6 +95,24 @@ impl Endpoint {
             .filter(|piece| piece.len() >= SHORTEST_SECRET)
             .fold(text, |text, secret| text.replace(secret, "…"))
     }
+}
+
+/// For the host of `url`. It follows no redirect.
+pub fn http_client(
+    url: &Url,
+    ca_certificates: &[u8],
+    timeout: Duration,
+) -> reqwest::Result<Client> {
+    let http = Client::builder()
+        .user_agent(concat!("runbell/", env!("CARGO_PKG_VERSION")))
+        .timeout(timeout)
+        .redirect(redirect::Policy::none());
+    match url.scheme() {
+        "https" => http.tls_certs_merge(Certificate::from_pem_bundle(ca_certificates)?),
+        // Loading the system's certificates is slow, and fails where there are none.
+        _ => http.tls_certs_only([]),
+    }
+    .build()
 }
 
 pub fn unanswered(error: reqwest::Error) -> Answer {

@@ -1,5 +1,6 @@
 //! The kinds of sink. Each only renders and sends; order, retries and pace are the engine's.
 
+pub mod block_kit;
 mod card;
 mod chat;
 mod endpoint;
@@ -11,6 +12,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+pub use self::{
+    card::Card,
+    endpoint::{http_client, retry_after, unanswered},
+};
 use self::{chat::Chat, endpoint::Endpoint};
 use crate::{
     config::{self, Destination},

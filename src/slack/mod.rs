@@ -1,3 +1,120 @@
-//! Slack.
+//! Chat-ops: one live message per run, with buttons, and a slash command.
+//!
+//! Messages go out through the delivery engine, as one sink per channel. Whatever comes in, over
+//! HTTP or Socket Mode, is stored as a chore before Slack gets its answer, and done afterwards.
 
-pub mod blocks;
+mod buttons;
+mod chores;
+mod client;
+mod commands;
+mod inbound;
+mod messages;
+mod rights;
+mod signature;
+mod socket;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::{sync::watch, task::JoinSet};
+
+use self::{client::Client, messages::Channel};
+pub use self::{inbound::Ack, signature::Refusal};
+use crate::{
+    config::{self, Route, Start},
+    domain::{
+        delivery::{Filter, Origin, Policy, Verdict},
+        names::SlackId,
+    },
+    engine::{Engine, Sink},
+    sinks::ONE_A_SECOND,
+};
+
+/// In seconds. It starts more briskly than a webhook's, since a person may be waiting.
+const RETRY: [u64; 14] = [
+    1, 2, 5, 15, 30, 60, 300, 900, 3600, 7200, 18_000, 36_000, 86_400, 86_400,
+];
+
+/// The app as the settings have it now, if they have one. A reload replaces it.
+pub type Current = watch::Sender<Option<Arc<Slack>>>;
+
+pub struct Slack {
+    settings: config::Slack,
+    client: Client,
+}
+
+pub fn spawn(engine: &Arc<Engine>, current: &Current, tasks: &mut JoinSet<()>) {
+    tasks.spawn(socket::run(engine.clone(), current.subscribe()));
+    let current = current.subscribe();
+    engine.do_chores(tasks, move |engine, name, chore| {
+        let slack = current.borrow().clone();
+        async move { slack?.work(&engine, name, chore).await }
+    });
+}
+
+impl Slack {
+    /// Makes no call, so that a Slack that is down stops no start.
+    pub fn new(settings: config::Slack) -> anyhow::Result<Arc<Self>> {
+        let client = Client::new(settings.api_url.clone(), settings.bot_token.clone())?;
+        Ok(Arc::new(Self { settings, client }))
+    }
+
+    pub fn sinks(self: &Arc<Self>) -> anyhow::Result<Vec<Sink>> {
+        let channels: BTreeSet<_> = self
+            .settings
+            .routes
+            .iter()
+            .map(|route| &route.channel)
+            .collect();
+        let sink = |channel: &SlackId| {
+            Ok(Sink {
+                name: format!("slack-{channel}").parse()?,
+                kind: "slack",
+                target: channel.to_string(),
+                filters: self
+                    .routes_to(channel)
+                    .map(|route| messages::filter(&route.filter))
+                    .collect(),
+                start: Start::Now,
+                policy: Policy {
+                    retry: RETRY.map(Duration::from_secs).into(),
+                    concurrency: 1,
+                    limits: ONE_A_SECOND,
+                },
+                transport: Box::new(Channel {
+                    slack: self.clone(),
+                    id: channel.clone(),
+                }),
+            })
+        };
+        channels.into_iter().map(sink).collect()
+    }
+
+    fn routes_to<'a>(&'a self, channel: &'a SlackId) -> impl Iterator<Item = &'a Route> {
+        self.settings
+            .routes
+            .iter()
+            .filter(move |route| route.channel == *channel)
+    }
+
+    /// Whether one of the channel's routes passes `judge`, asking TFE for the project if need be.
+    async fn is_routed(
+        &self,
+        engine: &Engine,
+        channel: &SlackId,
+        origin: Origin,
+        judge: impl Fn(&Filter, &Origin) -> Verdict,
+    ) -> bool {
+        let best = |origin: &Origin| {
+            self.routes_to(channel)
+                .map(|route| judge(&route.filter, origin))
+                .max()
+        };
+        match best(&origin) {
+            Some(Verdict::Depends) => engine
+                .with_project(origin)
+                .await
+                .is_ok_and(|whole| best(&whole) == Some(Verdict::Yes)),
+            verdict => verdict == Some(Verdict::Yes),
+        }
+    }
+}

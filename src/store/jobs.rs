@@ -28,6 +28,8 @@ pub enum JobKind {
     Operation,
     /// It lasts for as long as the sink is in the settings.
     Sink,
+    /// Work that a way in has put off, such as a click in Slack.
+    Chore,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

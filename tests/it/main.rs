@@ -22,5 +22,6 @@ mod reloading;
 mod revisions;
 mod settling;
 mod sim;
+mod slack;
 mod stopping;
 mod support;

@@ -20,7 +20,7 @@ pub use self::{
     task::{Next, Report, Situation, Task},
 };
 use super::{
-    access::Via,
+    access::{Actor, Via},
     names::{OperationId, Place, RequestId, RunId},
     run::Run,
     text::cut,
@@ -108,6 +108,7 @@ pub struct Operation {
     pub place: Place,
     pub spec: Spec,
     pub created_by: String,
+    pub created_via: Via,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub finished_at: Option<Timestamp>,
@@ -212,12 +213,13 @@ pub enum Admission {
 }
 
 impl Operation {
-    pub fn new(id: OperationId, place: Place, spec: Spec, by: String, now: Timestamp) -> Self {
+    pub fn new(id: OperationId, place: Place, spec: Spec, by: &Actor, now: Timestamp) -> Self {
         Self {
             id,
             place,
             spec,
-            created_by: by,
+            created_by: by.name.clone(),
+            created_via: by.via,
             created_at: now,
             updated_at: now,
             finished_at: None,

@@ -31,7 +31,7 @@ const PROJECT_LIFETIME: Duration = Duration::from_mins(10);
 pub type Projects = quick_cache::sync::Cache<Workspace, (Instant, Origin)>;
 
 pub trait Transport: Send + Sync {
-    /// It must end by itself, within the sink's time-out.
+    /// The time-out is its own to keep.
     fn send<'a>(&'a self, engine: &'a Engine, event: &'a api::Event) -> BoxFuture<'a, Answer>;
 }
 

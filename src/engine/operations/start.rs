@@ -4,7 +4,7 @@ use super::{describe, upload::digest_memo};
 use crate::{
     api,
     domain::{
-        access::Caller,
+        access::{Actor, Caller},
         names::{OperationId, Place, WorkspaceRef},
         operation::{Admission, Operation, Spec},
     },
@@ -45,7 +45,7 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
-        let (operation, admission) = change.admit(place, spec, &caller.name, basis).await?;
+        let (operation, admission) = change.admit(place, spec, &caller.actor(), basis).await?;
         let answer = api::Operation {
             admission: Some(admission),
             ..describe(&mut change.tx, caller, &operation).await?
@@ -122,7 +122,7 @@ impl Change<'_> {
         &mut self,
         place: Place,
         mut spec: Spec,
-        by: &str,
+        by: &Actor,
         basis: Basis,
     ) -> Result<(Operation, Admission)> {
         if let Some(id) = &spec.configuration {
@@ -149,7 +149,7 @@ impl Change<'_> {
             }
         }
         let id = format!("op-{}", random_word()).parse()?;
-        let operation = Operation::new(id, place, spec, by.to_owned(), self.now);
+        let operation = Operation::new(id, place, spec, by, self.now);
         self.tx.add_operation(&operation).await?;
         self.announce_operation(&operation, &[])?;
         self.schedule(JobKind::Operation.of(&operation.id));

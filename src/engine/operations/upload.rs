@@ -7,9 +7,8 @@ use crate::{
     domain::{
         access::{Caller, Scope},
         names::ConfigurationId,
-        time::TimeExt,
     },
-    engine::{Engine, Error, Result, keys::require, promptly},
+    engine::{Engine, Error, Result, idempotency::REPLAY_TIME, keys::require, promptly},
     tfe::Priority,
 };
 
@@ -47,10 +46,8 @@ impl Engine {
             .upload_configuration(&place.id, query.speculative, query.provisional, archive)
             .await?;
 
-        let mut tx = self.store.write().await?;
-        let until = jiff::Timestamp::now().plus(crate::engine::idempotency::REPLAY_TIME);
-        tx.keep_memo(&digest_memo(&id), &digest, until).await?;
-        tx.commit().await?;
+        self.remember(&digest_memo(&id), &digest, REPLAY_TIME)
+            .await?;
         tracing::info!(workspace = %place.workspace, by = %caller.name, configuration = %id, "uploaded a configuration");
         Ok(api::Uploaded { id })
     }

@@ -12,12 +12,16 @@ const MOST_FIELDS: usize = 10;
 pub struct Message {
     /// For notifications, which show no blocks.
     text: String,
-    pub blocks: Vec<Block>,
+    blocks: Vec<Block>,
     mrkdwn: bool,
     unfurl_links: bool,
 }
 
 impl Message {
+    pub fn saying(text: &str) -> Self {
+        Self::new(text, [Block::text(text)])
+    }
+
     pub fn new(text: &str, blocks: impl IntoIterator<Item = Block>) -> Self {
         Self {
             text: escape(&cut(text, 500)),
@@ -75,6 +79,72 @@ pub enum Block {
     Context {
         elements: Vec<Text>,
     },
+    Actions {
+        elements: Vec<Button>,
+    },
+    Input {
+        block_id: &'static str,
+        label: Text,
+        element: TextInput,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename = "button")]
+pub struct Button {
+    pub action_id: &'static str,
+    pub text: Text,
+    pub value: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub style: Option<Style>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirm: Option<Dialog>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Style {
+    Primary,
+    Danger,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Dialog {
+    title: Text,
+    text: Text,
+    confirm: Text,
+    deny: Text,
+    style: Style,
+}
+
+impl Dialog {
+    pub fn new(title: &str, text: &str, confirm: &str, style: Style) -> Self {
+        Self {
+            title: Text::plain(title, 100),
+            text: Text::plain(text, 300),
+            confirm: Text::plain(confirm, 30),
+            deny: Text::plain("Go back", 30),
+            style,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename = "plain_text_input")]
+pub struct TextInput {
+    pub action_id: &'static str,
+    pub multiline: bool,
+    pub max_length: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename = "modal")]
+pub struct Modal {
+    pub callback_id: &'static str,
+    pub title: Text,
+    pub submit: Text,
+    pub private_metadata: String,
+    pub blocks: Vec<Block>,
 }
 
 impl Block {

@@ -1,0 +1,124 @@
+//! Who may do what from Slack. With no rule, nobody may do anything.
+
+use std::collections::BTreeMap;
+
+use super::{
+    access::Scope,
+    glob::WorkspacePattern,
+    names::{SlackId, Workspace},
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Rule {
+    pub is_for_everybody: bool,
+    pub users: Vec<SlackId>,
+    pub groups: Vec<SlackId>,
+    /// Empty means all.
+    pub workspaces: Vec<WorkspacePattern>,
+    pub scopes: Vec<Scope>,
+    pub forbids_own_runs: bool,
+}
+
+impl Rule {
+    pub fn covers(&self, workspace: &Workspace) -> bool {
+        self.workspaces.is_empty() || self.workspaces.iter().any(|it| it.matches(workspace))
+    }
+}
+
+/// For each person, the names that they go by in TFE, in version control and as a token.
+#[derive(Debug, Clone, Default)]
+pub struct People(pub BTreeMap<String, Vec<String>>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Authorship {
+    Own,
+    Others,
+    Unknown,
+}
+
+/// The name under which a Slack user acts. The id in it cannot be changed, as a name can.
+pub fn actor_name(name: Option<&str>, user: &SlackId) -> String {
+    let name = name.map(|name| name.replace(char::is_control, " "));
+    format!(
+        "{} ({user})",
+        super::text::cut(name.as_deref().unwrap_or("a Slack user"), 80)
+    )
+}
+
+impl People {
+    /// `authors` are whoever started the run, then whoever wrote its commit. The first has to be
+    /// known as somebody else: a name that merely differs may be the same person's.
+    pub fn authorship(&self, user: &SlackId, authors: &[Author]) -> Authorship {
+        let is_user = |author: &Author| {
+            self.owners(author)
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(user.as_str()))
+        };
+        match authors.first() {
+            _ if authors.iter().any(is_user) => Authorship::Own,
+            Some(first) if !self.owners(first).is_empty() => Authorship::Others,
+            _ => Authorship::Unknown,
+        }
+    }
+
+    fn owners<'a>(&'a self, author: &'a Author) -> Vec<&'a str> {
+        match author {
+            Author::InSlack(name) => Vec::from_iter(
+                name.rsplit_once('(')
+                    .and_then(|(_, id)| id.strip_suffix(')')),
+            ),
+            Author::Named(name) => {
+                let goes_by = |names: &[String]| {
+                    names
+                        .iter()
+                        .any(|it| it.to_lowercase() == name.to_lowercase())
+                };
+                self.0
+                    .iter()
+                    .filter(|(_, names)| goes_by(names))
+                    .map(|(owner, _)| owner.as_str())
+                    .collect()
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Author {
+    /// An [`actor_name`].
+    InSlack(String),
+    Named(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Author::*, Authorship::*, *};
+
+    #[test]
+    fn a_run_is_somebody_elses_only_if_its_author_is_known_to_be() {
+        let people = [
+            ("U1", &["dev-1", "Dev One"][..]),
+            ("U2", &["dev-2"]),
+            ("bots", &["ci"]),
+        ];
+        let people = People(
+            people
+                .map(|(id, names)| (id.into(), names.iter().map(|it| it.to_string()).collect()))
+                .into(),
+        );
+        let (user, other) = ("U1".parse().unwrap(), "U9".parse().unwrap());
+        let named = |name: &str| Named(name.into());
+        for (authors, expected) in [
+            (vec![named("dev one")], Own),
+            (vec![named("ci"), named("DEV-1")], Own),
+            (vec![InSlack(actor_name(Some("x (U9)"), &user))], Own),
+            (vec![named("dev-2"), named("stranger")], Others),
+            (vec![InSlack(actor_name(None, &other))], Others),
+            (vec![named("stranger"), named("dev-2")], Unknown),
+            (vec![named("x (U9)")], Unknown),
+            (vec![], Unknown),
+        ] {
+            assert_eq!(people.authorship(&user, &authors), expected, "{authors:?}");
+        }
+    }
+}

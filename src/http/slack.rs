@@ -1,0 +1,60 @@
+//! Slack's commands and clicks, over HTTP.
+
+use axum::{
+    Json,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+};
+
+use super::{
+    App,
+    extract::{LARGEST_BODY, read_body},
+    problem::{Kind, Result},
+};
+use crate::slack::Refusal;
+
+/// Take a slash command or an interaction from Slack
+///
+/// 200 means that it is stored; the reply follows privately.
+#[utoipa::path(
+    post, path = "/hooks/slack", tag = "webhooks",
+    params(
+        ("X-Slack-Signature" = String, Header, description = "`v0=` and the hex HMAC-SHA256"),
+        ("X-Slack-Request-Timestamp" = String, Header, description = "Within five minutes of now"),
+    ),
+    request_body(content = Object, content_type = "application/x-www-form-urlencoded"),
+    responses(
+        (status = 200, description = "Stored"),
+        (status = 401, description = "The signature is wrong or too old, or no signing secret is set"),
+        (status = 503, description = "It cannot be stored now"),
+    ),
+)]
+pub async fn receive_from_slack(State(app): State<App>, request: Request) -> Result<Response> {
+    let (parts, body) = request.into_parts();
+    let body = read_body(body, LARGEST_BODY, app.read_timeout).await?;
+    let header = |name| {
+        parts
+            .headers
+            .get(name)
+            .and_then(|it| it.to_str().ok())
+            .unwrap_or_default()
+    };
+    let slack = app.slack.borrow().clone().ok_or(Refusal::Signature);
+    let verified = slack.and_then(|it| {
+        it.verify(
+            header("x-slack-request-timestamp"),
+            header("x-slack-signature"),
+            &body,
+        )
+        .map(|()| it)
+    });
+    let slack = verified.map_err(|refusal| {
+        app.engine.metrics.slack_requests.count("bad_signature");
+        tracing::warn!("refused a request from Slack: {refusal}");
+        Kind::BadSignature.because(refusal)
+    })?;
+    Ok(match slack.take_form(&app.engine, &body).await? {
+        Some(ack) => Json(ack).into_response(),
+        None => ().into_response(),
+    })
+}

@@ -1,0 +1,251 @@
+//! The stored work: clicks, commands and reminders. Any of it may be done twice after a crash,
+//! so its name is the idempotency key of whatever it asks the engine for.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Slack,
+    buttons::{self, Seen},
+    client,
+    inbound::ModalContext,
+    messages::Posted,
+    rights::{Denial, Person, Rights, reader},
+};
+use crate::{
+    api::{Action, Phase, Remark, Run, RunId, Span, Status},
+    domain::{access::Caller, names::SlackId, time::TimeExt},
+    engine::{self, Engine, IdempotencyKey},
+    sinks::block_kit::Message,
+};
+
+/// After an outage this long, the person may no longer want what they asked for.
+const LIFETIME: Duration = Duration::from_mins(15);
+/// For how long a passing failure is retried before the person is told of it.
+const PATIENCE: Duration = Duration::from_mins(1);
+const BEFORE_RETRYING: Duration = Duration::from_secs(3);
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Click(Click),
+    Command {
+        person: Person,
+        text: String,
+        at: Timestamp,
+    },
+    Remind {
+        channel: SlackId,
+        run: RunId,
+        status: Status,
+        after: Duration,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Click {
+    pub person: Person,
+    pub action: Action,
+    pub seen: Seen,
+    pub comment: Option<String>,
+    pub at: Timestamp,
+}
+
+impl Slack {
+    /// Returns how soon to try again.
+    pub(super) async fn work(
+        &self,
+        engine: &Engine,
+        name: String,
+        chore: Chore,
+    ) -> Option<Duration> {
+        let key = IdempotencyKey(Some(name));
+        let (person, at) = match &chore {
+            Chore::Click(Click { person, at, .. }) | Chore::Command { person, at, .. } => {
+                (person, *at)
+            }
+            Chore::Remind {
+                channel,
+                run,
+                status,
+                after,
+            } => return self.remind(engine, channel, run, status, *after).await,
+        };
+        let waited = Timestamp::now().elapsed_since(at);
+        let reply = match &chore {
+            _ if waited > LIFETIME => Err(Denial::Because(
+                "runbell was down for too long to act on that. Check the run, and ask again."
+                    .to_owned(),
+            )),
+            Chore::Click(click) => self.click(engine, click, &key).await.map(|()| None),
+            Chore::Command { text, .. } => self.command(engine, person, text, &key).await.map(Some),
+            Chore::Remind { .. } => Ok(None),
+        };
+        let message = match reply {
+            Ok(message) => message?,
+            Err(
+                Denial::Slack(client::Error::Unreachable(_) | client::Error::RateLimited(_))
+                | Denial::Engine(engine::Error::Store(_)),
+            ) if waited < PATIENCE => {
+                return Some(BEFORE_RETRYING);
+            }
+            Err(denial) => {
+                tracing::info!(user = %person.id, %denial, "refused a request from Slack");
+                Message::saying(&denial.to_string())
+            }
+        };
+        self.tell(person, &message).await;
+        None
+    }
+
+    /// The shared message shows that it worked, so only a refusal needs a reply.
+    async fn click(
+        &self,
+        engine: &Engine,
+        click: &Click,
+        key: &IdempotencyKey,
+    ) -> Result<(), Denial> {
+        let rights = self.rights_of(&click.person).await?;
+        let (caller, run) = admit(engine, &rights, &click.seen, click.action).await?;
+        if !engine.has_answered(&caller, key).await? {
+            refuse_if_stale(&run, &click.seen, click.action)?;
+            rights.check_authorship(engine, &run, click.action).await?;
+        }
+        let remark = Remark {
+            comment: click.comment.clone(),
+        };
+        engine
+            .act(&caller, &run.id, click.action, remark, key)
+            .await?;
+        Ok(())
+    }
+
+    /// Everything is checked again when the modal is submitted.
+    pub(super) async fn ask_for_reason(
+        &self,
+        engine: &Engine,
+        person: Person,
+        seen: Seen,
+        trigger_id: &str,
+    ) {
+        let open = async {
+            let (_, run) = admit(
+                engine,
+                &self.rights_of(&person).await?,
+                &seen,
+                Action::Override,
+            )
+            .await?;
+            refuse_if_stale(&run, &seen, Action::Override)?;
+            let context = ModalContext {
+                seen: seen.clone(),
+                channel: person.channel.clone(),
+                response_url: person.response_url.clone(),
+            };
+            let modal = buttons::override_modal(
+                &run,
+                serde_json::to_string(&context).map_err(engine::Error::from)?,
+            );
+            let opened = self.client.open(trigger_id, &modal).await;
+            opened.map_err(|error| {
+                Denial::Because(format!("The form did not open; click again. {error}."))
+            })
+        };
+        if let Err(denial) = open.await {
+            self.tell(&person, &Message::saying(&denial.to_string()))
+                .await;
+        }
+    }
+
+    async fn remind(
+        &self,
+        engine: &Engine,
+        channel: &SlackId,
+        id: &RunId,
+        status: &Status,
+        after: Duration,
+    ) -> Option<Duration> {
+        let anybody = reader(None);
+        let (run, posted) =
+            match tokio::try_join!(engine.run(&anybody, id), Posted::load(engine, channel, id)) {
+                Err(engine::Error::NotFound(_)) => return None,
+                Err(_) => return Some(BEFORE_RETRYING),
+                Ok(found) => found,
+            };
+        let is_routed = self.routes_to(channel).next().is_some();
+        let ts = posted
+            .ts
+            .filter(|_| run.needs_person && run.status == *status && is_routed)?;
+        let what = if run.phase == Phase::NeedsOverride {
+            "an override"
+        } else {
+            "a confirmation"
+        };
+        let text = format!("{} has waited {} for {what}.", run.workspace, Span(after));
+        match self
+            .client
+            .post(channel, Some(&ts), &Message::saying(&text))
+            .await
+        {
+            Ok(_) => None,
+            Err(client::Error::RateLimited(pause)) => Some(pause),
+            Err(error) => {
+                tracing::warn!(run = %id, %error, "cannot post a reminder");
+                matches!(error, client::Error::Unreachable(_)).then_some(PATIENCE)
+            }
+        }
+    }
+
+    async fn tell(&self, person: &Person, message: &Message) {
+        for pause in [1, 3, 0].map(Duration::from_secs) {
+            match self
+                .client
+                .whisper(
+                    &person.channel,
+                    &person.id,
+                    person.response_url.as_deref(),
+                    message,
+                )
+                .await
+            {
+                Ok(()) => return,
+                Err(error) => tracing::warn!(user = %person.id, %error, "cannot reply in Slack"),
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+async fn admit(
+    engine: &Engine,
+    rights: &Rights<'_>,
+    seen: &Seen,
+    action: Action,
+) -> Result<(Caller, Run), Denial> {
+    let run = engine.run(&reader(None), &seen.run).await?;
+    let caller = rights.caller_in(&run.workspace)?;
+    // Sooner than the engine would, so as to cost no call to TFE.
+    if !caller.has(action.scope()) {
+        return Err(engine::Error::MissingScope(action.scope()).into());
+    }
+    Ok((caller, run))
+}
+
+/// These two mean something else once the run has moved: an apply for a plan, or another check.
+fn refuse_if_stale(run: &Run, seen: &Seen, action: Action) -> Result<(), Denial> {
+    if !matches!(action, Action::Cancel | Action::Override) || run.status == seen.status {
+        return Ok(());
+    }
+    let decision = run
+        .decisions
+        .last()
+        .map(|last| format!(", and was {last}"))
+        .unwrap_or_default();
+    Err(Denial::Because(format!(
+        "Nothing was done: {} has moved on to `{}`{decision}.",
+        run.id, run.status
+    )))
+}

@@ -1,0 +1,325 @@
+//! `/runbell`. Every reply is private, and covers only the workspaces that are routed to the
+//! channel and that a rule lets the person see.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    Slack,
+    rights::{Denial, Person, Rights, reader},
+};
+use crate::{
+    api::{
+        Kind, OperationRequest, OperationWaitQuery, Phase, Run, RunId, RunsQuery, Several, Span,
+        State, Workspace, WorkspaceRef,
+    },
+    domain::{
+        access::Caller,
+        delivery::{Filter, Origin},
+        text::headline,
+        time::TimeExt,
+    },
+    engine::{self, Engine, IdempotencyKey},
+    sinks::{
+        Card,
+        block_kit::{Block, Message, Text},
+    },
+};
+
+const HELP: &str = "\
+status [WORKSPACE]: the runs under way, then the latest that ended
+pending: the runs that wait for a person, oldest first
+why RUN: what a run waits for, would do, or failed with
+plan WORKSPACE: start a speculative plan
+apply WORKSPACE: start a run, which then waits to be approved
+A workspace is organization/name. A run is its id or its URL.";
+
+const MOST_LISTED: usize = 15;
+const MOST_ENDED: usize = 5;
+/// Enough to learn that TFE has refused the run.
+const UNTIL_STARTED: Duration = Duration::from_secs(10);
+
+impl Slack {
+    pub(super) async fn command(
+        &self,
+        engine: &Engine,
+        person: &Person,
+        text: &str,
+        key: &IdempotencyKey,
+    ) -> Result<Message, Denial> {
+        let mut words = text.split_whitespace().map(unwrapped);
+        let (verb, argument, rest) = (
+            words.next().unwrap_or("help").to_lowercase(),
+            words.next(),
+            words.next(),
+        );
+        if verb == "help" {
+            return Ok(Message::saying(HELP));
+        }
+        let session = Session {
+            slack: self,
+            engine,
+            person,
+            rights: self.rights_of(person).await?,
+        };
+        if self.routes_to(&person.channel).next().is_none() {
+            let channel = &person.channel;
+            return Err(Denial::Because(format!(
+                "No workspace is routed to this channel. An operator can add {channel} to slack.routes."
+            )));
+        }
+        let workspace = |text: &str| {
+            text.parse::<Workspace>()
+                .map_err(|error| Denial::Because(format!("{error}.")))
+        };
+        match (verb.as_str(), argument, rest) {
+            ("status", only, None) => session.status(only.map(workspace).transpose()?).await,
+            ("pending", None, _) => session.pending().await,
+            ("why", Some(run), None) => session.why(run).await,
+            ("plan", Some(name), None) => session.start(Kind::Plan, workspace(name)?, key).await,
+            ("apply", Some(name), None) => session.start(Kind::Apply, workspace(name)?, key).await,
+            _ => Err(Denial::Because(format!(
+                "runbell does not understand that. It knows:\n{HELP}"
+            ))),
+        }
+    }
+}
+
+/// Slack wraps a URL as `<url|label>`, and people paste names in backticks.
+fn unwrapped(word: &str) -> &str {
+    word.trim_matches(['<', '>', '`'])
+        .split('|')
+        .next()
+        .unwrap_or_default()
+}
+
+struct Session<'a> {
+    slack: &'a Slack,
+    engine: &'a Engine,
+    person: &'a Person,
+    rights: Rights<'a>,
+}
+
+impl Session<'_> {
+    async fn status(&self, only: Option<Workspace>) -> Result<Message, Denial> {
+        let workspace = Several(Vec::from_iter(
+            only.and_then(|it| it.to_string().parse().ok()),
+        ));
+        let query = |is_final| RunsQuery {
+            is_final: Some(is_final),
+            workspace: workspace.clone(),
+            ..RunsQuery::default()
+        };
+        let (live, mut ended) = (
+            self.runs(query(false)).await?,
+            self.runs(query(true)).await?,
+        );
+        ended.truncate(MOST_ENDED);
+        let title = format!("{} under way", counted(live.len()));
+        let history = Some(Block::header("Ended lately")).filter(|_| !ended.is_empty());
+        Ok(Message::new(
+            &title,
+            [Block::header(&title)]
+                .into_iter()
+                .chain(listing(&live))
+                .chain(history)
+                .chain(listing(&ended)),
+        ))
+    }
+
+    async fn pending(&self) -> Result<Message, Denial> {
+        let phase = Several(vec![Phase::NeedsConfirmation, Phase::NeedsOverride]);
+        let mut runs = self
+            .runs(RunsQuery {
+                phase,
+                ..RunsQuery::default()
+            })
+            .await?;
+        runs.retain(|run| run.needs_person);
+        runs.sort_by_key(|run| run.updated_at);
+        let title = format!("{} waiting for a person", counted(runs.len()));
+        Ok(Message::new(
+            &title,
+            [Block::header(&title)].into_iter().chain(listing(&runs)),
+        ))
+    }
+
+    async fn why(&self, text: &str) -> Result<Message, Denial> {
+        let id = RunId::from_pasted(text)
+            .ok_or_else(|| Denial::Because("Give a run's id (run-…) or its URL.".to_owned()))?;
+        let hidden = || {
+            Denial::Because(format!(
+                "There is no run {id} that you can see from this channel."
+            ))
+        };
+        let details = match self.engine.details(&self.reader(), &id).await {
+            Err(engine::Error::NotFound(_)) => return Err(hidden()),
+            details => details?,
+        };
+        if !self.sees_run(&details.run).await {
+            return Err(hidden());
+        }
+        let mut card = Card::of_run(&details.run, Some(&details));
+        card.fact("Waiting", details.waiting.as_ref());
+        card.fact(
+            "Not shown",
+            details
+                .unreadable
+                .first()
+                .map(|it| format!("{}: {}", it.part, it.reason)),
+        );
+        Ok(card.for_slack([]))
+    }
+
+    async fn start(
+        &self,
+        kind: Kind,
+        workspace: Workspace,
+        key: &IdempotencyKey,
+    ) -> Result<Message, Denial> {
+        if !self
+            .sees(Origin {
+                workspace: Some(workspace.clone()),
+                ..Origin::default()
+            })
+            .await
+        {
+            return Err(Denial::Because(format!(
+                "{workspace} is not a workspace that you can reach from this channel."
+            )));
+        }
+        let caller = self.rights.caller_in(&workspace)?;
+        let request = OperationRequest {
+            workspace: Some(WorkspaceRef::Name(workspace.clone())),
+            kind,
+            ..OperationRequest::default()
+        };
+        let mut operation = self.engine.start_operation(&caller, request, key).await?;
+        let started = async {
+            while operation.state == State::Pending && !self.engine.stopping.is_cancelled() {
+                let query = OperationWaitQuery {
+                    after_version: Some(operation.version),
+                    ..OperationWaitQuery::default()
+                };
+                operation = self
+                    .engine
+                    .wait_for_operation(&caller, &operation.id, query)
+                    .await?
+                    .operation;
+            }
+            engine::Result::Ok(())
+        };
+        tokio::time::timeout(UNTIL_STARTED, started)
+            .await
+            .unwrap_or(Ok(()))?;
+
+        let (id, detail) = (
+            &operation.id,
+            operation.detail.as_deref().unwrap_or("no run yet"),
+        );
+        Ok(Message::saying(&match operation.runs.last() {
+            Some(run) if kind == Kind::Plan => {
+                format!("Started {run}, a speculative plan of {workspace}.")
+            }
+            Some(run) => format!("Started {run} in {workspace}. It will wait to be approved."),
+            None => format!(
+                "The {kind} of {workspace} ({id}) is {}: {detail}.",
+                operation.state
+            ),
+        }))
+    }
+
+    /// Among the newest thousand of the channel's.
+    async fn runs(&self, query: RunsQuery) -> Result<Vec<Run>, Denial> {
+        let page = self
+            .engine
+            .list_runs(
+                &self.reader(),
+                RunsQuery {
+                    limit: Some(1000),
+                    ..query
+                },
+            )
+            .await?;
+        let mut seen = Vec::new();
+        for run in page.runs {
+            if seen.len() >= MOST_ENDED && run.is_final {
+                break;
+            }
+            if self.sees_run(&run).await {
+                seen.push(run);
+            }
+        }
+        Ok(seen)
+    }
+
+    /// Limited as far as the channel's routes can be without knowing projects.
+    fn reader(&self) -> Caller {
+        let patterns = self
+            .slack
+            .routes_to(&self.person.channel)
+            .map(|route| &route.filter.workspaces);
+        let limited: Option<Vec<_>> = patterns
+            .map(|it| Some(it.clone()).filter(|it| !it.is_empty()))
+            .collect();
+        reader(limited.map(|all| all.concat()))
+    }
+
+    async fn sees_run(&self, run: &Run) -> bool {
+        let (project_id, project_name) = (run.project_id.clone(), run.project_name.clone());
+        self.sees(Origin {
+            workspace: Some(run.workspace.clone()),
+            project_id,
+            project_name,
+        })
+        .await
+    }
+
+    async fn sees(&self, origin: Origin) -> bool {
+        origin
+            .workspace
+            .as_ref()
+            .is_some_and(|it| self.rights.may_read(it))
+            && self
+                .slack
+                .is_routed(self.engine, &self.person.channel, origin, Filter::covers)
+                .await
+    }
+}
+
+fn counted(runs: usize) -> String {
+    match runs {
+        0 => "No runs".to_owned(),
+        1 => "1 run".to_owned(),
+        many => format!("{many} runs"),
+    }
+}
+
+fn listing(runs: &[Run]) -> impl Iterator<Item = Block> {
+    let entry = |run: &Run| {
+        let minutes = Timestamp::now().elapsed_since(run.updated_at).as_secs() / 60;
+        let age = if minutes == 0 {
+            "just now".to_owned()
+        } else {
+            format!("{} ago", Span(Duration::from_mins(minutes)))
+        };
+        let card = Card::of_run(run, None);
+        let words = format!(
+            "{}, {age} · {} · {}",
+            card.title,
+            run.id,
+            headline(&card.message.unwrap_or_default(), 60)
+        );
+        Block::context(
+            [Text::plain(&words, 2000)]
+                .into_iter()
+                .chain(run.url.as_deref().and_then(|url| Text::link(url, "Open"))),
+        )
+    };
+    let more = runs.len().checked_sub(MOST_LISTED).filter(|more| *more > 0);
+    runs.iter()
+        .take(MOST_LISTED)
+        .filter_map(entry)
+        .chain(more.map(|more| Block::text(&format!("… and {more} more"))))
+}

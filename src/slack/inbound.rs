@@ -1,0 +1,297 @@
+//! What Slack sends, over either transport. It gets its answer as soon as the work is stored.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Refusal, Slack,
+    buttons::{REASON, Seen},
+    chores::{Chore, Click},
+    rights::Person,
+    signature,
+};
+use crate::{
+    api::Action,
+    domain::names::SlackId,
+    engine::{Engine, Error, Result},
+};
+
+/// Slack waits three seconds.
+const PATIENCE: Duration = Duration::from_millis(2500);
+
+/// The body of an answer that keeps a modal open.
+#[derive(Debug, Serialize)]
+pub struct Ack {
+    response_action: &'static str,
+    errors: HashMap<&'static str, &'static str>,
+}
+
+#[derive(Deserialize)]
+struct Command {
+    #[serde(default)]
+    text: String,
+    user_id: SlackId,
+    user_name: Option<String>,
+    channel_id: SlackId,
+    team_id: String,
+    response_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Interaction {
+    user: User,
+    team: Option<Named<String>>,
+    channel: Option<Named<SlackId>>,
+    container: Option<Container>,
+    trigger_id: Option<String>,
+    response_url: Option<String>,
+    #[serde(default)]
+    actions: Vec<Pressed>,
+    view: Option<View>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    id: SlackId,
+    username: Option<String>,
+    team_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Named<T> {
+    id: T,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    channel_id: Option<SlackId>,
+}
+
+#[derive(Deserialize)]
+struct Pressed {
+    action_id: String,
+    value: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct View {
+    private_metadata: String,
+    state: ViewState,
+}
+
+#[derive(Deserialize)]
+struct ViewState {
+    values: HashMap<String, HashMap<String, Typed>>,
+}
+
+#[derive(Deserialize)]
+struct Typed {
+    value: Option<String>,
+}
+
+/// What an override's modal carries from the click to the submission.
+#[derive(Serialize, Deserialize)]
+pub struct ModalContext {
+    pub seen: Seen,
+    pub channel: SlackId,
+    pub response_url: Option<String>,
+}
+
+enum Inbound {
+    Chore(Chore),
+    /// Its trigger lasts three seconds, so there is no use in storing it.
+    OpenModal {
+        person: Person,
+        seen: Seen,
+        trigger_id: String,
+    },
+    BlankReason,
+}
+
+impl Slack {
+    pub fn verify(
+        &self,
+        timestamp: &str,
+        signature: &str,
+        body: &[u8],
+    ) -> std::result::Result<(), Refusal> {
+        signature::verify(
+            &self.settings.signing_secrets,
+            timestamp,
+            signature,
+            body,
+            Timestamp::now(),
+        )
+    }
+
+    /// A form whose signature has been verified.
+    pub async fn take_form(
+        self: &Arc<Self>,
+        engine: &Arc<Engine>,
+        body: &[u8],
+    ) -> Result<Option<Ack>> {
+        #[derive(Deserialize)]
+        struct Wrapped {
+            payload: String,
+        }
+        let inbound = match serde_urlencoded::from_bytes::<Wrapped>(body) {
+            Ok(wrapped) => serde_json::from_str(&wrapped.payload)
+                .ok()
+                .and_then(Interaction::meaning),
+            Err(_) => serde_urlencoded::from_bytes(body)
+                .ok()
+                .map(Command::meaning),
+        };
+        self.take(engine, inbound, body).await
+    }
+
+    /// The payload of a Socket Mode envelope.
+    pub(super) async fn take_json(
+        self: &Arc<Self>,
+        engine: &Arc<Engine>,
+        kind: &str,
+        payload: &str,
+    ) -> Result<Option<Ack>> {
+        let inbound = match kind {
+            "interactive" => serde_json::from_str(payload)
+                .ok()
+                .and_then(Interaction::meaning),
+            "slash_commands" => serde_json::from_str(payload).ok().map(Command::meaning),
+            _ => None,
+        };
+        self.take(engine, inbound, payload.as_bytes()).await
+    }
+
+    async fn take(
+        self: &Arc<Self>,
+        engine: &Arc<Engine>,
+        inbound: Option<Inbound>,
+        raw: &[u8],
+    ) -> Result<Option<Ack>> {
+        // Such as Slack's check of our certificate, which wants nothing but a 200.
+        engine.metrics.slack_requests.count(if inbound.is_some() {
+            "accepted"
+        } else {
+            "ignored"
+        });
+        match inbound {
+            Some(Inbound::Chore(chore)) => {
+                // Each click has a trigger id of its own, so only a repeat has the same bytes.
+                let name = hex::encode(Sha256::digest(raw));
+                let stored =
+                    tokio::time::timeout(PATIENCE, engine.put_off(&name, &chore, Timestamp::now()));
+                stored.await.map_err(|_| Error::NotCommitted)??;
+            }
+            Some(Inbound::OpenModal {
+                person,
+                seen,
+                trigger_id,
+            }) => {
+                let (slack, engine) = (self.clone(), engine.clone());
+                tokio::spawn(async move {
+                    slack
+                        .ask_for_reason(&engine, person, seen, &trigger_id)
+                        .await
+                });
+            }
+            Some(Inbound::BlankReason) => {
+                return Ok(Some(Ack {
+                    response_action: "errors",
+                    errors: [(REASON, "Give a reason.")].into(),
+                }));
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+}
+
+impl Command {
+    fn meaning(self) -> Inbound {
+        let person = Person {
+            id: self.user_id,
+            name: self.user_name,
+            teams: vec![self.team_id],
+            channel: self.channel_id,
+            response_url: self.response_url,
+        };
+        Inbound::Chore(Chore::Command {
+            person,
+            text: self.text,
+            at: Timestamp::now(),
+        })
+    }
+}
+
+impl Interaction {
+    fn meaning(self) -> Option<Inbound> {
+        let person = |channel, response_url| Person {
+            id: self.user.id.clone(),
+            name: self.user.username.clone(),
+            teams: self
+                .team
+                .iter()
+                .map(|team| team.id.clone())
+                .chain(self.user.team_id.clone())
+                .collect(),
+            channel,
+            response_url,
+        };
+        let click = |person, action, seen, comment| {
+            Inbound::Chore(Chore::Click(Click {
+                person,
+                action,
+                seen,
+                comment,
+                at: Timestamp::now(),
+            }))
+        };
+
+        if let Some(pressed) = self.actions.first() {
+            let name = pressed.action_id.as_str().into_deserializer();
+            let action = Action::deserialize(name)
+                .map_err(|error: serde::de::value::Error| error)
+                .ok()?;
+            let seen = serde_json::from_str(pressed.value.as_ref()?).ok()?;
+            let in_container = || self.container.as_ref()?.channel_id.clone();
+            let channel = self
+                .channel
+                .as_ref()
+                .map(|it| it.id.clone())
+                .or_else(in_container)?;
+            let person = person(channel, self.response_url.clone());
+            return Some(match action {
+                Action::Override => Inbound::OpenModal {
+                    person,
+                    seen,
+                    trigger_id: self.trigger_id.clone()?,
+                },
+                Action::ForceCancel => return None,
+                _ => click(person, action, seen, None),
+            });
+        }
+        let view = self.view.as_ref()?;
+        let ModalContext {
+            seen,
+            channel,
+            response_url,
+        } = serde_json::from_str(&view.private_metadata).ok()?;
+        let reason = view
+            .state
+            .values
+            .get(REASON)
+            .and_then(|block| block.get(REASON)?.value.clone());
+        Some(match reason.filter(|reason| !reason.trim().is_empty()) {
+            Some(reason) => click(
+                person(channel, response_url),
+                Action::Override,
+                seen,
+                Some(reason),
+            ),
+            None => Inbound::BlankReason,
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! One message per run and channel, kept up to date.
+//!
+//! An event is only the cue: what is rendered is the run as it stands. So a burst of events comes
+//! to one update, and whichever event is last shows the last state.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Slack, buttons, chores::Chore, client, rights::reader};
+use crate::{
+    api::{Details, Event, Operation, Phase, Run, RunId, TypePattern},
+    domain::{
+        delivery::{Answer, Filter, Origin, Outcome, Verdict},
+        names::SlackId,
+        time::TimeExt,
+    },
+    engine::{self, Engine, Transport},
+    sinks::{Card, block_kit::Message},
+};
+
+/// From its last update. After that, a run that moves gets a new message.
+const LIFETIME: Duration = Duration::from_hours(90 * 24);
+
+pub struct Channel {
+    pub slack: Arc<Slack>,
+    pub id: SlackId,
+}
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Posted {
+    pub ts: Option<String>,
+    /// Of what the message shows.
+    digest: String,
+    has_error_in_thread: bool,
+    /// The last that were read. They are read again only when they matter.
+    details: Option<Details>,
+}
+
+impl Posted {
+    pub async fn load(engine: &Engine, channel: &SlackId, run: &RunId) -> engine::Result<Self> {
+        Ok(engine
+            .recall(&Self::name(channel, run))
+            .await?
+            .unwrap_or_default())
+    }
+
+    fn name(channel: &SlackId, run: &RunId) -> String {
+        format!("slack/{channel}/{run}")
+    }
+}
+
+fn patterns(names: &[&str]) -> impl Iterator<Item = TypePattern> {
+    names.iter().filter_map(|name| name.parse().ok())
+}
+
+/// A route's types say which events start a message. Every event of a run may have to update one.
+pub fn filter(route: &Filter) -> Filter {
+    let always: &[_] = match route.types.is_empty() {
+        true => &["runbell.run.*", "runbell.workspace.*"],
+        false => &["runbell.run.*"],
+    };
+    Filter {
+        types: route
+            .types
+            .iter()
+            .cloned()
+            .chain(patterns(always))
+            .collect(),
+        ..route.clone()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Slack(#[from] client::Error),
+    #[error(transparent)]
+    Engine(#[from] engine::Error),
+}
+
+impl Transport for Channel {
+    fn send<'a>(&'a self, engine: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
+        Box::pin(async move {
+            let sent = match event.data_as::<Run>() {
+                Some(run) => self.show_run(engine, event, run).await,
+                None => self.announce(engine, event).await,
+            };
+            match sent {
+                Ok(Some(what)) => Outcome::Delivered.saying(what),
+                Ok(None) => Outcome::Skipped.saying(""),
+                Err(Error::Slack(error)) => error.into(),
+                Err(Error::Engine(error)) => Outcome::Unavailable.saying(error),
+            }
+        })
+    }
+}
+
+/// What was done, if anything.
+type Sent = Result<Option<&'static str>, Error>;
+
+impl Channel {
+    async fn announce(&self, engine: &Engine, event: &Event) -> Sent {
+        let details = match event.data_as::<Operation>().and_then(|it| it.run) {
+            Some(run) => engine.details_if_at_hand(&run.id).await,
+            None => None,
+        };
+        let message = Card::of_event(event, details.as_ref()).for_slack([]);
+        self.slack.client.post(&self.id, None, &message).await?;
+        Ok(Some("posted"))
+    }
+
+    async fn show_run(&self, engine: &Engine, event: &Event, then: Run) -> Sent {
+        let (client, name) = (&self.slack.client, Posted::name(&self.id, &then.id));
+        let mut posted = Posted::load(engine, &self.id, &then.id).await?;
+        let starts_one =
+            |route: &Filter, origin: &Origin| -> Verdict { route.judge(&event.kind, origin) };
+        if posted.ts.is_some() {
+            client.until_free_to_update().await;
+        } else if !self
+            .slack
+            .is_routed(
+                engine,
+                &self.id,
+                event.data_as().unwrap_or_default(),
+                starts_one,
+            )
+            .await
+        {
+            return Ok(None);
+        }
+
+        let run = current(engine, then, &mut posted.details).await?;
+        let mut card = Card::of_run(&run, posted.details.as_ref());
+        let error = card.error.take().filter(|_| !posted.has_error_in_thread);
+        let buttons = buttons::for_run(&run, posted.details.as_ref())
+            .filter(|_| engine.can_act_in(&run.workspace));
+        let message = card.for_slack(buttons);
+        let digest = hex::encode(Sha256::digest(
+            serde_json::to_vec(&message).map_err(engine::Error::from)?,
+        ));
+
+        let mut sent = None;
+        if digest != posted.digest {
+            sent = Some(self.put(&mut posted, &message).await?);
+            posted.digest = digest;
+            engine.remember(&name, &posted, LIFETIME).await?;
+        }
+        if let Some(error) = error {
+            client
+                .post(&self.id, posted.ts.as_deref(), &Message::saying(&error))
+                .await?;
+            posted.has_error_in_thread = true;
+            engine.remember(&name, &posted, LIFETIME).await?;
+            sent = sent.or(Some("posted in the thread"));
+        }
+        self.plan_reminders(engine, &run).await?;
+        Ok(sent)
+    }
+
+    async fn put(&self, posted: &mut Posted, message: &Message) -> client::Result<&'static str> {
+        let is_out_of_reach = |code: &str| {
+            matches!(
+                code,
+                "message_not_found" | "cant_update_message" | "edit_window_closed"
+            )
+        };
+        if let Some(ts) = &posted.ts {
+            match self.slack.client.update(&self.id, ts, message).await {
+                Err(client::Error::Refused(code)) if is_out_of_reach(&code) => {}
+                updated => return updated.map(|()| "updated"),
+            }
+        }
+        posted.ts = Some(self.slack.client.post(&self.id, None, message).await?);
+        Ok("posted")
+    }
+
+    async fn plan_reminders(&self, engine: &Engine, run: &Run) -> engine::Result<()> {
+        let now = jiff::Timestamp::now();
+        let delays = self
+            .slack
+            .settings
+            .remind_after
+            .iter()
+            .filter(|_| run.needs_person);
+        // Of those that are overdue already, one is enough.
+        let overdue = delays
+            .clone()
+            .filter(|delay| run.updated_at.plus(**delay) <= now)
+            .max();
+        for delay in delays.filter(|delay| Some(*delay) >= overdue) {
+            let name = format!(
+                "remind/{}/{}/{}/{}",
+                self.id,
+                run.id,
+                run.status,
+                delay.as_millis()
+            );
+            let chore = Chore::Remind {
+                channel: self.id.clone(),
+                run: run.id.clone(),
+                status: run.status.clone(),
+                after: *delay,
+            };
+            engine
+                .put_off(&name, &chore, run.updated_at.plus(*delay))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads the details when a person has to decide, at the end, and once for an apply that nobody
+/// had to confirm. Each read costs calls to TFE.
+async fn current(engine: &Engine, then: Run, details: &mut Option<Details>) -> engine::Result<Run> {
+    let run = match engine.run(&reader(None), &then.id).await {
+        Err(engine::Error::NotFound(_)) => return Ok(then),
+        run => run?,
+    };
+    let is_known = details
+        .as_ref()
+        .is_some_and(|it| it.run.version == run.version && it.unreadable.is_empty());
+    let is_wanted =
+        run.needs_person || run.is_final || (run.phase == Phase::Applying && details.is_none());
+    if is_known || !is_wanted {
+        return Ok(run);
+    }
+    let Some(mut fresh) = engine.details_if_at_hand(&run.id).await else {
+        return Ok(run);
+    };
+    fresh.run.timeline = None;
+    // The read may have moved the run.
+    let run = fresh.run.clone();
+    if fresh.plan.is_some() || details.is_none() {
+        *details = Some(fresh);
+    }
+    Ok(run)
+}

@@ -1,0 +1,164 @@
+//! Turns a Slack user into a caller, whose rights the engine then checks as it does a token's.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Slack, client};
+use crate::{
+    api::{Action, Run, Workspace, WorkspacePattern},
+    domain::{
+        access::{Caller, Scope, Via},
+        approvers::{Authorship, Rule, actor_name},
+        names::SlackId,
+    },
+    engine::{self, Engine},
+};
+
+/// Who clicked or typed, and where to answer. Stored as JSON.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Person {
+    pub id: SlackId,
+    pub name: Option<String>,
+    /// That of the app's installation, and the user's own: they differ in a shared channel.
+    pub teams: Vec<String>,
+    pub channel: SlackId,
+    pub response_url: Option<String>,
+}
+
+/// Its text is what the person is told.
+#[derive(Debug, thiserror::Error)]
+pub enum Denial {
+    #[error("{0}")]
+    Because(String),
+    #[error("runbell cannot check who you are just now. {0}.")]
+    Slack(#[from] client::Error),
+    #[error("{}", in_words(.0))]
+    Engine(#[from] engine::Error),
+}
+
+fn in_words(error: &engine::Error) -> String {
+    match error {
+        engine::Error::MissingScope(scope) => {
+            format!("That needs the `{scope}` scope in this workspace, and you do not have it.")
+        }
+        other => format!("{other}."),
+    }
+}
+
+/// For what runbell reads in order to decide what a person may be shown.
+pub fn reader(workspaces: Option<Vec<WorkspacePattern>>) -> Caller {
+    Caller {
+        name: "Slack".to_owned(),
+        via: Via::Slack,
+        scopes: vec![Scope::Read],
+        workspaces,
+    }
+}
+
+/// The rules that name one person.
+pub struct Rights<'a> {
+    slack: &'a Slack,
+    person: &'a Person,
+    rules: Vec<&'a Rule>,
+}
+
+impl Slack {
+    pub(super) async fn rights_of<'a>(&'a self, person: &'a Person) -> Result<Rights<'a>, Denial> {
+        let team = self.client.team().await?;
+        if person.teams.is_empty() || person.teams.iter().any(|theirs| theirs != team) {
+            return Err(Denial::Because(
+                "runbell listens only to members of its own Slack workspace.".to_owned(),
+            ));
+        }
+        let mut rules = Vec::new();
+        for rule in &self.settings.approvers {
+            let mut is_named = rule.is_for_everybody || rule.users.contains(&person.id);
+            for group in &rule.groups {
+                is_named = is_named || self.is_in(&person.id, group, rule).await?;
+            }
+            rules.extend(is_named.then_some(rule));
+        }
+        if rules.is_empty() {
+            let id = &person.id;
+            return Err(Denial::Because(format!(
+                "You are not one of runbell's approvers. An operator can add {id} to slack.approvers."
+            )));
+        }
+        Ok(Rights {
+            slack: self,
+            person,
+            rules,
+        })
+    }
+
+    /// A group that Slack refuses to list grants nothing. If it would forbid, the doubt stands.
+    async fn is_in(&self, user: &SlackId, group: &SlackId, rule: &Rule) -> client::Result<bool> {
+        match self.client.is_member(user, group).await {
+            Err(error @ client::Error::Refused(_)) if !rule.forbids_own_runs => {
+                tracing::error!(%group, %error, "cannot list a Slack user group");
+                Ok(false)
+            }
+            listed => listed,
+        }
+    }
+}
+
+impl Rights<'_> {
+    /// Any rule that covers a workspace lets the person read there.
+    pub fn may_read(&self, workspace: &Workspace) -> bool {
+        self.rules_in(workspace).next().is_some()
+    }
+
+    /// Good for this workspace alone.
+    pub fn caller_in(&self, workspace: &Workspace) -> Result<Caller, Denial> {
+        if !self.may_read(workspace) {
+            return Err(Denial::Because(format!(
+                "You are not an approver for {workspace}."
+            )));
+        }
+        let granted = self
+            .rules_in(workspace)
+            .flat_map(|rule| rule.scopes.iter().copied());
+        Ok(Caller {
+            name: actor_name(self.person.name.as_deref(), &self.person.id),
+            via: Via::Slack,
+            scopes: granted.chain([Scope::Read]).collect(),
+            workspaces: Some(Vec::from_iter(workspace.to_string().parse().ok())),
+        })
+    }
+
+    /// One rule that forbids is enough, whatever the others allow.
+    pub async fn check_authorship(
+        &self,
+        engine: &Engine,
+        run: &Run,
+        action: Action,
+    ) -> Result<(), Denial> {
+        let is_approval = matches!(action, Action::Confirm | Action::Override);
+        if !is_approval
+            || !self
+                .rules_in(&run.workspace)
+                .any(|rule| rule.forbids_own_runs)
+        {
+            return Ok(());
+        }
+        let authors = engine.authors(&reader(None), &run.id).await?;
+        let why = match self
+            .slack
+            .settings
+            .people
+            .authorship(&self.person.id, &authors)
+        {
+            Authorship::Others => return Ok(()),
+            Authorship::Own => "This is your own run, so somebody else has to decide.",
+            Authorship::Unknown => {
+                "You may not approve your own runs, and runbell cannot tell whose this one is. \
+                 An operator can add its author to slack.people."
+            }
+        };
+        Err(Denial::Because(why.to_owned()))
+    }
+
+    fn rules_in(&self, workspace: &Workspace) -> impl Iterator<Item = &&Rule> {
+        self.rules.iter().filter(|rule| rule.covers(workspace))
+    }
+}
