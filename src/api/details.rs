@@ -25,6 +25,8 @@ pub struct Details {
 pub struct UnreadablePart {
     pub part: Part,
     pub reason: String,
+    /// Asking again soon may give it.
+    pub may_pass: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]

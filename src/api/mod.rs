@@ -7,6 +7,7 @@ mod operation;
 mod operation_request;
 mod problem;
 mod query;
+mod rollout;
 mod run;
 mod sink;
 mod token;
@@ -14,7 +15,7 @@ mod webhook;
 
 pub use self::{
     action::*, details::*, event::*, operation::*, operation_request::*, problem::*, query::*,
-    run::*, sink::*, token::*, webhook::*,
+    rollout::*, run::*, sink::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     access::Scope,
@@ -25,11 +26,12 @@ pub use crate::domain::{
     figures::{Cost, Guards, Money, Plan},
     glob::{TypePattern, WorkspacePattern},
     names::{
-        CommitSha, ConfigurationId, OperationId, Organization, RunId, SinkName, Workspace,
-        WorkspaceId, WorkspaceRef,
+        CommitSha, ConfigurationId, OperationId, Organization, RolloutId, RunId, SinkName,
+        Workspace, WorkspaceId, WorkspaceRef,
     },
     operation::{Admission, Confirm, Kind, Outputs, Reason, Require, State},
     page::PageStart,
+    rollout::StepState,
     run::{Goal, Source},
     status::{Phase, Status},
     text,

@@ -24,6 +24,8 @@ pub struct OperationRequest {
     pub revision: Option<String>,
     /// Run even if the revision is applied or under way.
     pub force: bool,
+    /// Run even if the revision is applied, but join if it is under way.
+    pub reapply: bool,
     pub message: Option<String>,
     pub targets: Vec<String>,
     pub replace: Vec<String>,
@@ -58,6 +60,7 @@ impl OperationRequest {
             confirm: it.confirm,
             guards: it.guards,
             revision: given(it.revision),
+            reapply: it.reapply,
             message: given(it.message),
             targets: it.targets,
             replace: it.replace,

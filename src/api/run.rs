@@ -99,7 +99,7 @@ impl Run {
             created_by: facts.created_by,
             created_at: facts.created_at,
             updated_at: run.updated_at,
-            operation: run.marker().map(|marker| marker.operation),
+            operation: run.operation(),
             decisions: run.decisions(),
             action: None,
             version: run.version,

@@ -14,6 +14,8 @@ pub struct Sink {
     pub target: String,
     pub state: SinkState,
     pub paused_because: Option<String>,
+    /// It has asked for quiet until then, or is down and gets its next probe then.
+    pub held_until: Option<Timestamp>,
     /// Events still owed. Those that the sink has yet to read count, even if its filter will drop them.
     pub lag: u64,
     /// The age of the oldest of them.

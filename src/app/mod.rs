@@ -15,7 +15,7 @@ use self::service::Service;
 pub use self::{admin_token::find as find_admin_token, demo::demo};
 use crate::config::{Environment, Settings};
 pub use crate::{
-    config::{DEFAULT_PORT, Error as SettingsError},
+    config::{DEFAULT_PORT, Error as SettingsError, read_table as read_toml},
     sim::{Args as SimArgs, run as simulate},
 };
 

@@ -22,8 +22,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct CancelArgs {
-    /// A run's id or its URL in TFE, or an operation's id
-    #[arg(value_parser = target, value_name = "RUN|OPERATION")]
+    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    #[arg(value_parser = target, value_name = "ID")]
     target: Target,
     /// End a run that an earlier cancel did not stop. Its state may be left incomplete
     #[arg(long)]
@@ -97,8 +97,11 @@ pub async fn cancel(
             )
             .await
         }
-        Target::Operation(_) if force => {
-            Err(Usage("--force takes a run's id, not an operation's".to_owned()).into())
+        Target::Operation(_) | Target::Rollout(_) if force => {
+            Err(Usage("--force takes a run's id".to_owned()).into())
+        }
+        Target::Rollout(id) => {
+            super::rollout::cancel(&Client::new(&options)?, &id, comment, options.json).await
         }
         Target::Operation(id) => {
             let operation = Client::new(&options)?

@@ -8,6 +8,7 @@ mod exit;
 mod lists;
 mod logs;
 mod output;
+mod rollout;
 mod show;
 mod sinks;
 mod target;
@@ -67,6 +68,9 @@ enum Command {
     /// Destroy a workspace's resources
     #[command(after_help = exit::HELP)]
     Destroy(Box<drive::DestroyArgs>),
+    /// Run workspaces in dependency order
+    #[command(after_help = exit::HELP)]
+    Rollout(rollout::Args),
     /// Confirm a run's plan
     Confirm(act::Args),
     /// Discard a run that has not begun applying
@@ -98,7 +102,9 @@ pub fn main() -> ExitCode {
     let exit = outcome.unwrap_or_else(|error| {
         let exit = Exit::for_error(&error);
         if exit != Exit::Success {
-            progress(format_args!("runbell: {error:#}"));
+            format!("{error:#}")
+                .lines()
+                .for_each(|line| progress(format_args!("runbell: {line}")));
         }
         exit
     });
@@ -118,6 +124,7 @@ impl Command {
             Self::Apply(args) => return drive::apply(*args).await,
             Self::Plan(args) => return drive::plan(*args).await,
             Self::Destroy(args) => return drive::destroy(*args).await,
+            Self::Rollout(args) => return rollout::run(args).await,
             Self::Confirm(args) => act::run(args, Action::Confirm).await?,
             Self::Discard(args) => act::run(args, Action::Discard).await?,
             Self::Cancel(args) => act::cancel(args).await?,

@@ -13,8 +13,8 @@ use crate::api::{Commit, Details, Operation, Run};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id or its URL in TFE, or an operation's id
-    #[arg(value_parser = target, value_name = "RUN|OPERATION")]
+    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    #[arg(value_parser = target, value_name = "ID")]
     target: Target,
     #[command(flatten)]
     options: Options,
@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = Client::new(&args.options)?;
     let id = match args.target {
         Target::Run(id) => id,
+        Target::Rollout(id) => return super::rollout::show(&client, &id, args.options.json).await,
         Target::Operation(id) => {
             let operation = client.operation(&id).await?;
             return Ok(if args.options.json {

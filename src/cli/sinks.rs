@@ -220,6 +220,7 @@ fn show(sink: &Sink) -> anyhow::Result<()> {
             "State",
             format!("{}{}", sink.state, why.unwrap_or_default()),
         ),
+        ("Held until", sink.held_until.map(time).unwrap_or_default()),
         ("Lag", lag(sink)),
         ("Delivered", sink.delivered.to_string()),
         ("Dead letters", sink.dead_letters.to_string()),

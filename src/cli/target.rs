@@ -1,20 +1,22 @@
 //! What a command's argument names.
 
-use crate::api::{OperationId, RunId};
+use crate::api::{OperationId, RolloutId, RunId};
 
 #[derive(Clone)]
 pub enum Target {
     Run(RunId),
     Operation(OperationId),
+    Rollout(RolloutId),
 }
 
 pub fn target(text: &str) -> Result<Target, String> {
-    match text.trim().parse() {
-        Ok(operation) => Ok(Target::Operation(operation)),
-        Err(_) => run_id(text)
-            .map(Target::Run)
-            .map_err(|mend| mend + ", or an operation's id (op-…)"),
-    }
+    let id = text.trim();
+    let ours = id
+        .parse()
+        .map(Target::Operation)
+        .or_else(|_| id.parse().map(Target::Rollout));
+    let ids = ", an operation's id (op-…) or a rollout's (ro-…)";
+    ours.or_else(|_| run_id(text).map(Target::Run).map_err(|mend| mend + ids))
 }
 
 pub fn run_id(text: &str) -> Result<RunId, String> {

@@ -26,7 +26,7 @@ pub use self::{
     file::{LogFormat, LogLevel},
     sinks::{Destination, Http, Nats, Sink, Start},
     slack::{Route, Slack},
-    source::Environment,
+    source::{Environment, read_table},
 };
 use crate::domain::{access::Caller, names::Organization, run::Rules};
 

@@ -187,11 +187,18 @@ impl Entry<'_> {
             &self.key("concurrency"),
             "make it at least 1",
         )?;
+        let organizations = self.patterns("organizations", it.organizations.take())?;
+        let mend = "give organizations' names; patterns over org/name go in `workspaces`";
+        require(
+            organizations.iter().all(|it| !it.as_str().contains('/')),
+            &self.key("organizations"),
+            mend,
+        )?;
         Ok(Sink {
             name: it.name.clone(),
             filter: Filter {
                 types: self.types(it.types.take())?,
-                organizations: self.patterns("organizations", it.organizations.take())?,
+                organizations,
                 workspaces: self.patterns("workspaces", it.workspaces.take())?,
                 projects: self.patterns("projects", it.projects.take())?,
             },
@@ -334,9 +341,15 @@ impl Entry<'_> {
                 .map(|path| certificates(&self.key(field), path))
                 .transpose()?;
         }
-        self.secret(
+        let key = self.secret(
             "key_file",
             it.key_file.clone().map(|file| Secret::File { file }),
+        )?;
+        let is_key = key.is_none_or(|text| text.expose_secret().contains("PRIVATE KEY-----"));
+        require(
+            is_key,
+            &self.key("key_file"),
+            "it holds no private key in PEM",
         )?;
         Ok(Nats {
             url,

@@ -91,6 +91,18 @@ pub(super) fn resolve(it: Written, environment: &Environment) -> Result<Slack, E
         "slack.signing_secret",
         "set it to take clicks over HTTP, or set slack.app_token for Socket Mode",
     )?;
+    for owner in it.people.keys() {
+        // A variable's name arrives in lower case.
+        let is_user = owner.starts_with(['U', 'W', 'u', 'w'])
+            && owner.to_uppercase().parse::<SlackId>().is_ok();
+        let mend =
+            "name a person by their Slack member id, such as U0123ABCD, or write `automation`";
+        require(
+            is_user || owner == "automation",
+            &format!("slack.people.{owner}"),
+            mend,
+        )?;
+    }
     let entry = |list: &str, index: usize| Entry {
         place: format!("slack.{list}[{index}]"),
         environment,

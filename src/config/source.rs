@@ -90,7 +90,7 @@ pub fn read(path: Option<&Path>, environment: &Environment) -> Result<File, Erro
     })
 }
 
-fn read_table(path: &Path) -> Result<Table, Error> {
+pub fn read_table(path: &Path) -> Result<Table, Error> {
     let text = fs::read(path).and_then(decode);
     let text =
         text.map_err(|cause| Error::new(path.display(), format!("cannot read it: {cause}")))?;

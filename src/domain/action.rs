@@ -109,6 +109,9 @@ pub struct Request {
     pub by: String,
     pub via: Via,
     pub comment: Option<String>,
+    /// The status that its maker was shown, if that is known.
+    #[serde(default)]
+    pub seen: Option<Status>,
     /// Only a read tells whether the run is a destroy, so this right is checked then.
     pub may_destroy: bool,
     pub guards: Guards,
@@ -170,6 +173,7 @@ impl Request {
             by,
             via,
             comment: None,
+            seen: None,
             may_destroy: false,
             guards: Guards::default(),
             operation: None,
@@ -218,6 +222,9 @@ impl Request {
         if action == Action::Confirm && is_destroy && !self.may_destroy {
             return Err(Refusal::NeedsDestroyScope);
         }
+        if let Some(seen) = &self.seen {
+            refuse_if_stale(action, seen, &run.id, &fresh.status, run.decisions().last())?;
+        }
         if !is_allowed || run.forestalls(action, &fresh.status, now) {
             return Err(not_allowed(run, action, fresh, now));
         }
@@ -248,6 +255,25 @@ impl Request {
             at: now,
         })
     }
+}
+
+/// These two mean something else once the run has moved: an apply for a plan, or another check.
+pub fn refuse_if_stale(
+    action: Action,
+    seen: &Status,
+    id: &RunId,
+    status: &Status,
+    last: Option<&Decision>,
+) -> Result<(), Refusal> {
+    if !matches!(action, Action::Cancel | Action::Override) || status == seen {
+        return Ok(());
+    }
+    let decision = last
+        .map(|last| format!(", and was {last}"))
+        .unwrap_or_default();
+    Err(Refusal::NotAllowed(format!(
+        "nothing was done: {id} has moved on to `{status}`{decision}"
+    )))
 }
 
 /// Says who was first, if anybody was, and what can be done instead.

@@ -46,17 +46,18 @@ pub fn actor_name(name: Option<&str>, user: &SlackId) -> String {
 }
 
 impl People {
-    /// `authors` are whoever started the run, then whoever wrote its commit. The first has to be
-    /// known as somebody else: a name that merely differs may be the same person's.
+    /// `authors` are whoever started the run and whoever wrote its commit. Each has to be known as
+    /// somebody else: a name that merely differs may be the same person's.
     pub fn authorship(&self, user: &SlackId, authors: &[Author]) -> Authorship {
         let is_user = |author: &Author| {
             self.owners(author)
                 .iter()
                 .any(|it| it.eq_ignore_ascii_case(user.as_str()))
         };
-        match authors.first() {
+        let is_known = |author| !self.owners(author).is_empty();
+        match authors {
             _ if authors.iter().any(is_user) => Authorship::Own,
-            Some(first) if !self.owners(first).is_empty() => Authorship::Others,
+            [_, ..] if authors.iter().all(is_known) => Authorship::Others,
             _ => Authorship::Unknown,
         }
     }
@@ -99,7 +100,7 @@ mod tests {
         let people = [
             ("U1", &["dev-1", "Dev One"][..]),
             ("U2", &["dev-2"]),
-            ("bots", &["ci"]),
+            ("automation", &["ci"]),
         ];
         let people = People(
             people
@@ -112,7 +113,8 @@ mod tests {
             (vec![named("dev one")], Own),
             (vec![named("ci"), named("DEV-1")], Own),
             (vec![InSlack(actor_name(Some("x (U9)"), &user))], Own),
-            (vec![named("dev-2"), named("stranger")], Others),
+            (vec![named("ci"), named("dev-2")], Others),
+            (vec![named("ci"), named("stranger")], Unknown),
             (vec![InSlack(actor_name(None, &other))], Others),
             (vec![named("stranger"), named("dev-2")], Unknown),
             (vec![named("x (U9)")], Unknown),

@@ -18,6 +18,7 @@ pub enum EventType {
     RunStuck,
     RunAction,
     Operation(State),
+    Rollout(State),
     Workspace(NoticeKind),
 }
 
@@ -26,6 +27,7 @@ impl EventType {
         let runs = Phase::VARIANTS.iter().copied().map(Self::RunEntered);
         runs.chain([Self::RunUpdated, Self::RunStuck, Self::RunAction])
             .chain(State::VARIANTS.iter().copied().map(Self::Operation))
+            .chain(State::VARIANTS.iter().copied().map(Self::Rollout))
             .chain(NoticeKind::VARIANTS.iter().copied().map(Self::Workspace))
     }
 }
@@ -38,6 +40,7 @@ impl fmt::Display for EventType {
             Self::RunStuck => f.write_str("runbell.run.stuck"),
             Self::RunAction => f.write_str("runbell.run.action"),
             Self::Operation(state) => write!(f, "runbell.operation.{state}"),
+            Self::Rollout(state) => write!(f, "runbell.rollout.{state}"),
             Self::Workspace(kind) => write!(f, "runbell.workspace.{kind}"),
         }
     }

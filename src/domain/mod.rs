@@ -12,6 +12,7 @@ pub mod names;
 pub mod notice;
 pub mod operation;
 pub mod page;
+pub mod rollout;
 pub mod run;
 pub mod status;
 pub mod text;

@@ -116,6 +116,11 @@ checked_string!(
     |text: &str| is_id(text) && text.starts_with("op-")
 );
 checked_string!(
+    /// runbell's id of a rollout.
+    RolloutId, "a rollout id such as ro-7hJk2LmN9pQrS4tV",
+    |text: &str| is_id(text) && text.starts_with("ro-")
+);
+checked_string!(
     /// runbell's id of a request to act on a run.
     RequestId, "a request id", is_id
 );

@@ -54,11 +54,11 @@ impl Tracked {
                 run.needs_person(),
                 is_held_up,
                 run.is_lost(),
-                run.marker(),
+                run.operation(),
             )
         };
         let run = self.current.as_ref()?;
-        let operation = run.marker()?.operation;
+        let operation = run.operation()?;
         (self.stored.as_ref().map(seen) != Some(seen(run)))
             .then(|| JobKind::Operation.of(operation))
     }
@@ -153,7 +153,7 @@ impl<'a> Change<'a> {
             self.events.push(new_event(
                 kind,
                 id.as_str(),
-                &run.workspace,
+                Some(&run.workspace),
                 &api::Run {
                     action,
                     ..api::Run::summary(&run)
@@ -177,7 +177,7 @@ impl<'a> Change<'a> {
         &mut self,
         kind: EventType,
         subject: &str,
-        workspace: &Workspace,
+        workspace: Option<&Workspace>,
         data: &impl Serialize,
     ) -> Result<()> {
         self.events.push(new_event(kind, subject, workspace, data)?);
@@ -267,13 +267,13 @@ impl<'a> Change<'a> {
 fn new_event(
     kind: EventType,
     subject: &str,
-    workspace: &Workspace,
+    workspace: Option<&Workspace>,
     data: &impl Serialize,
 ) -> Result<NewEvent> {
     Ok(NewEvent {
         kind,
         subject: subject.to_owned(),
-        workspace: workspace.clone(),
+        workspace: workspace.cloned(),
         data: to_raw_value(data)?,
     })
 }

@@ -81,13 +81,25 @@ impl Engine {
             .collect())
     }
 
+    /// For people: TFE credits an operation's run to runbell's own account.
+    pub async fn with_starter(&self, run: RunJson) -> Result<RunJson> {
+        let starter = self
+            .owner(&run)
+            .await?
+            .map(|operation| operation.created_by);
+        Ok(RunJson {
+            created_by: starter.or(run.created_by),
+            ..run
+        })
+    }
+
     /// A run can bear an operation's marker without being its run.
     async fn owner(&self, run: &RunJson) -> Result<Option<Operation>> {
         let Some(id) = &run.operation else {
             return Ok(None);
         };
         let operation = self.store.read().operation(id).await?;
-        Ok(operation.filter(|it| it.runs().any(|own| *own == run.id)))
+        Ok(operation.filter(|it| it.has_created(&run.id)))
     }
 
     /// Whether the settings let runbell act on the workspace's runs at all.
@@ -132,6 +144,7 @@ impl Engine {
             Err(error) => gathered.details.unreadable.push(UnreadablePart {
                 part: Part::Run,
                 reason: error.to_string(),
+                may_pass: false,
             }),
         }
         let Gathered { details, may_mend } = gathered;
@@ -224,14 +237,17 @@ struct Gathered {
 impl Gathered {
     fn take<T: Default>(&mut self, part: Part, read: std::result::Result<T, tfe::Error>) -> T {
         read.unwrap_or_else(|error| {
-            self.may_mend |= error.is_passing();
+            let may_pass = error.is_passing();
+            self.may_mend |= may_pass;
             let reason = match error {
                 tfe::Error::NotFound => "runbell's TFE token may not read it".to_owned(),
                 other => other.to_string(),
             };
-            self.details
-                .unreadable
-                .push(UnreadablePart { part, reason });
+            self.details.unreadable.push(UnreadablePart {
+                part,
+                reason,
+                may_pass,
+            });
             T::default()
         })
     }

@@ -20,6 +20,8 @@ pub enum Error {
     Signature(#[from] tfe::signature::Refusal),
     #[error("this needs the `{0}` scope, which the token does not have")]
     MissingScope(Scope),
+    #[error("{0}")]
+    Forbidden(String),
     #[error("this is not about one workspace, so it needs a token without a workspace limit")]
     LimitedToken,
     /// Also for what lies outside the caller's workspaces, so as not to reveal that it exists.

@@ -20,6 +20,7 @@ mod metrics;
 mod operations;
 mod reconciler;
 mod retention;
+mod rollouts;
 mod runs;
 mod signals;
 mod tracker;
@@ -123,6 +124,7 @@ impl Engine {
         reconciler::spawn(&engine, &mut tasks);
         jobs::spawn(&engine, &mut tasks, JobKind::Actions, actions::work);
         jobs::spawn(&engine, &mut tasks, JobKind::Operation, operations::work);
+        jobs::spawn(&engine, &mut tasks, JobKind::Rollout, rollouts::work);
         jobs::spawn(&engine, &mut tasks, JobKind::Sink, delivery::work);
         engine.workers.close();
         Ok((engine, tasks))

@@ -35,6 +35,7 @@ async fn prune(engine: &Engine) -> Result<()> {
             tx.prune_runs(before, BATCH).await?,
             tx.prune_events(before, BATCH).await?,
             tx.prune_operations(before, BATCH).await?,
+            tx.prune_rollouts(before, BATCH).await?,
             tx.prune_applies(before, BATCH).await?,
             tx.prune_requests(now.minus(REPLAY_TIME), BATCH).await?,
             tx.prune_memos(now, BATCH).await?,

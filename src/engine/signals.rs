@@ -26,6 +26,7 @@ pub struct Signals {
     pub scans: Alarm,
     actions: Alarm,
     operations: Alarm,
+    rollouts: Alarm,
     sinks: Alarm,
     chores: Alarm,
 }
@@ -35,6 +36,7 @@ impl Signals {
         match kind {
             JobKind::Actions => &self.actions,
             JobKind::Operation => &self.operations,
+            JobKind::Rollout => &self.rollouts,
             JobKind::Sink => &self.sinks,
             JobKind::Chore => &self.chores,
         }

@@ -129,7 +129,7 @@ async fn announce_once(engine: &Engine, change: &mut Change<'_>, notice: Notice)
         change.emit(
             kind,
             &workspace.to_string(),
-            &workspace,
+            Some(&workspace),
             &WorkspaceNotice::from(notice),
         )?;
     }

@@ -37,7 +37,7 @@ macro_rules! action_routes {
             key: IdempotencyKey,
             JsonBody(remark): JsonBody<api::Remark>,
         ) -> Result<(StatusCode, Json<api::Decision>)> {
-            let decision = app.engine.act(&caller, &id, Action::$action, remark, &key).await?;
+            let decision = app.engine.act(&caller, &id, Action::$action, remark, None, &key).await?;
             Ok((StatusCode::ACCEPTED, Json(decision)))
         }
     )*};

@@ -8,6 +8,7 @@ mod openapi;
 mod operations;
 mod probes;
 mod problem;
+mod rollouts;
 mod runs;
 mod server;
 mod sinks;
@@ -55,6 +56,11 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(operations::wait_for_operation))
         .routes(routes!(operations::cancel_operation))
         .routes(routes!(operations::upload_configuration))
+        .routes(routes!(rollouts::start_rollout, rollouts::list_rollouts))
+        .routes(routes!(rollouts::read_rollout))
+        .routes(routes!(rollouts::wait_for_rollout))
+        .routes(routes!(rollouts::cancel_rollout))
+        .routes(routes!(rollouts::resume_rollout))
         .routes(routes!(events::list_events))
         .routes(routes!(events::stream_events))
         .routes(routes!(sinks::list_sinks))

@@ -72,7 +72,7 @@ impl From<Error> for Failure {
         let kind = match &error {
             Error::Invalid(_) | Error::CursorAhead { .. } => Kind::InvalidRequest,
             Error::Signature(_) => Kind::BadSignature,
-            Error::MissingScope(_) | Error::LimitedToken => Kind::Forbidden,
+            Error::MissingScope(_) | Error::LimitedToken | Error::Forbidden(_) => Kind::Forbidden,
             Error::NotFound(_) => Kind::NotFound,
             Error::NotHeardOf(_) => Kind::NotHeardOf,
             Error::CursorTooOld { .. } => Kind::CursorTooOld,

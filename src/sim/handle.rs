@@ -108,6 +108,11 @@ impl Sim {
             .update(|world| world.add_workspace(&path, spec).id)
     }
 
+    pub fn tag(&self, workspace: &str, tag: &str) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).tags.push(tag.into()));
+    }
+
     /// Locks it by hand, as the user `operator-1`.
     pub fn lock(&self, workspace: &str) -> Result<(), Error> {
         self.shared.update(|world| {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use reqwest::{
     Certificate, Client, RequestBuilder, Response, StatusCode,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
@@ -87,13 +89,25 @@ impl Endpoint {
             .path()
             .split('/')
             .chain(self.url.query().unwrap_or_default().split(['&', '=']));
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = self.url.password().map(|word| {
+            BASE64_STANDARD.encode(format!(
+                "{}:{}",
+                decoded(self.url.username()),
+                decoded(word)
+            ))
+        });
+        let in_url = in_url
+            .chain(self.url.password())
+            .flat_map(|it| [it.to_owned(), decoded(it)]);
         let secrets = values
             .flat_map(|value| value.split(' '))
+            .map(str::to_owned)
             .chain(in_url)
-            .chain(self.url.password());
+            .chain(login);
         secrets
             .filter(|piece| piece.len() >= SHORTEST_SECRET)
-            .fold(text, |text, secret| text.replace(secret, "…"))
+            .fold(text, |text, secret| text.replace(&secret, "…"))
     }
 }
 
@@ -145,4 +159,21 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
             .duration_since(SystemTime::now())
             .ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_loses_the_urls_secrets_in_whatever_form_it_repeats_them() {
+        let settings = config::Http {
+            url: "http://me:pass%20word@127.0.0.1/in?sig=secret%2Fpart".into(),
+            headers: HeaderMap::new(),
+            ca_certificates: Vec::new(),
+        };
+        let endpoint = Endpoint::new(settings, Duration::ZERO).unwrap();
+        let answer = "/in secret%2Fpart secret/part Basic bWU6cGFzcyB3b3Jk";
+        assert_eq!(endpoint.without_secrets(answer.into()), "/in … … Basic …");
+    }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Action, Phase, Remark, Run, RunId, Span, Status},
-    domain::{access::Caller, names::SlackId, time::TimeExt},
+    domain::{access::Caller, action::refuse_if_stale, names::SlackId, time::TimeExt},
     engine::{self, Engine, IdempotencyKey},
     sinks::block_kit::Message,
 };
@@ -111,14 +111,20 @@ impl Slack {
         let rights = self.rights_of(&click.person).await?;
         let (caller, run) = admit(engine, &rights, &click.seen, click.action).await?;
         if !engine.has_answered(&caller, key).await? {
-            refuse_if_stale(&run, &click.seen, click.action)?;
             rights.check_authorship(engine, &run, click.action).await?;
         }
         let remark = Remark {
             comment: click.comment.clone(),
         };
         engine
-            .act(&caller, &run.id, click.action, remark, key)
+            .act(
+                &caller,
+                &run.id,
+                click.action,
+                remark,
+                Some(click.seen.status.clone()),
+                key,
+            )
             .await?;
         Ok(())
     }
@@ -139,7 +145,14 @@ impl Slack {
                 Action::Override,
             )
             .await?;
-            refuse_if_stale(&run, &seen, Action::Override)?;
+            refuse_if_stale(
+                Action::Override,
+                &seen.status,
+                &run.id,
+                &run.status,
+                run.decisions.last(),
+            )
+            .map_err(engine::Error::from)?;
             let context = ModalContext {
                 seen: seen.clone(),
                 channel: person.channel.clone(),
@@ -232,20 +245,4 @@ async fn admit(
         return Err(engine::Error::MissingScope(action.scope()).into());
     }
     Ok((caller, run))
-}
-
-/// These two mean something else once the run has moved: an apply for a plan, or another check.
-fn refuse_if_stale(run: &Run, seen: &Seen, action: Action) -> Result<(), Denial> {
-    if !matches!(action, Action::Cancel | Action::Override) || run.status == seen.status {
-        return Ok(());
-    }
-    let decision = run
-        .decisions
-        .last()
-        .map(|last| format!(", and was {last}"))
-        .unwrap_or_default();
-    Err(Denial::Because(format!(
-        "Nothing was done: {} has moved on to `{}`{decision}.",
-        run.id, run.status
-    )))
 }

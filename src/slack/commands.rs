@@ -153,14 +153,15 @@ impl Session<'_> {
                 "There is no run {id} that you can see from this channel."
             ))
         };
-        let details = match self.engine.details(&self.reader(), &id).await {
-            Err(engine::Error::NotFound(_)) => return Err(hidden()),
-            details => details?,
-        };
-        if !self.sees_run(&details.run).await {
-            return Err(hidden());
+        // From the store first: a refused question must not have the run tracked and announced.
+        match self.engine.run(&self.reader(), &id).await {
+            Ok(run) if self.sees_run(&run).await => {}
+            Ok(_) | Err(engine::Error::NotFound(_)) => return Err(hidden()),
+            Err(error) => return Err(error.into()),
         }
-        let mut card = Card::of_run(&details.run, Some(&details));
+        let details = self.engine.details(&self.reader(), &id).await?;
+        let run = self.engine.with_starter(details.run.clone()).await?;
+        let mut card = Card::of_run(&run, Some(&details));
         card.fact("Waiting", details.waiting.as_ref());
         card.fact(
             "Not shown",

@@ -23,6 +23,8 @@ use crate::{
 
 /// From its last update. After that, a run that moves gets a new message.
 const LIFETIME: Duration = Duration::from_hours(90 * 24);
+/// For details that TFE did not give. The run's later events wait meanwhile.
+const MOST_REREADS: u32 = 4;
 
 pub struct Channel {
     pub slack: Arc<Slack>,
@@ -37,6 +39,7 @@ pub struct Posted {
     /// Of what the message shows.
     digest: String,
     has_error_in_thread: bool,
+    rereads: u32,
     /// The last that were read. They are read again only when they matter.
     details: Option<Details>,
 }
@@ -91,8 +94,7 @@ impl Transport for Channel {
                 None => self.announce(engine, event).await,
             };
             match sent {
-                Ok(Some(what)) => Outcome::Delivered.saying(what),
-                Ok(None) => Outcome::Skipped.saying(""),
+                Ok(answer) => answer,
                 Err(Error::Slack(error)) => error.into(),
                 Err(Error::Engine(error)) => Outcome::Unavailable.saying(error),
             }
@@ -100,8 +102,7 @@ impl Transport for Channel {
     }
 }
 
-/// What was done, if anything.
-type Sent = Result<Option<&'static str>, Error>;
+type Sent = Result<Answer, Error>;
 
 impl Channel {
     async fn announce(&self, engine: &Engine, event: &Event) -> Sent {
@@ -111,7 +112,7 @@ impl Channel {
         };
         let message = Card::of_event(event, details.as_ref()).for_slack([]);
         self.slack.client.post(&self.id, None, &message).await?;
-        Ok(Some("posted"))
+        Ok(Outcome::Delivered.saying("posted"))
     }
 
     async fn show_run(&self, engine: &Engine, event: &Event, then: Run) -> Sent {
@@ -131,10 +132,12 @@ impl Channel {
             )
             .await
         {
-            return Ok(None);
+            return Ok(Outcome::Skipped.saying(""));
         }
 
-        let run = current(engine, then, &mut posted.details).await?;
+        let run = engine
+            .with_starter(current(engine, then, &mut posted.details).await?)
+            .await?;
         let mut card = Card::of_run(&run, posted.details.as_ref());
         let error = card.error.take().filter(|_| !posted.has_error_in_thread);
         let buttons = buttons::for_run(&run, posted.details.as_ref())
@@ -159,7 +162,24 @@ impl Channel {
             sent = sent.or(Some("posted in the thread"));
         }
         self.plan_reminders(engine, &run).await?;
-        Ok(sent)
+        let is_read = |it: &Details| {
+            it.run.version == run.version && it.unreadable.iter().all(|it| !it.may_pass)
+        };
+        let is_lacking =
+            (run.needs_person || run.is_final) && !posted.details.as_ref().is_some_and(is_read);
+        let rereads = is_lacking && posted.rereads < MOST_REREADS;
+        if rereads || posted.rereads > 0 {
+            posted.rereads = if rereads { posted.rereads + 1 } else { 0 };
+            engine.remember(&name, &posted, LIFETIME).await?;
+        }
+        Ok(match (sent, rereads) {
+            (Some(what), false) => Outcome::Delivered.saying(what),
+            (None, false) => Outcome::Skipped.saying(""),
+            (Some(what), true) => {
+                Outcome::Partial.saying(format_args!("{what}, without the run's details"))
+            }
+            (None, true) => Outcome::Deferred.saying("TFE did not give the run's details"),
+        })
     }
 
     async fn put(&self, posted: &mut Posted, message: &Message) -> client::Result<&'static str> {
@@ -235,7 +255,7 @@ async fn current(engine: &Engine, then: Run, details: &mut Option<Details>) -> e
     fresh.run.timeline = None;
     // The read may have moved the run.
     let run = fresh.run.clone();
-    if fresh.plan.is_some() || details.is_none() {
+    if details.is_none() || fresh.unreadable.iter().all(|it| !it.may_pass) {
         *details = Some(fresh);
     }
     Ok(run)

@@ -29,10 +29,8 @@ use crate::{
     sinks::ONE_A_SECOND,
 };
 
-/// In seconds. It starts more briskly than a webhook's, since a person may be waiting.
-const RETRY: [u64; 14] = [
-    1, 2, 5, 15, 30, 60, 300, 900, 3600, 7200, 18_000, 36_000, 86_400, 86_400,
-];
+/// In seconds. After these it is once a minute for a day, since a person may be waiting.
+const FIRST_RETRIES: [u64; 5] = [1, 2, 5, 15, 30];
 
 /// The app as the settings have it now, if they have one. A reload replaces it.
 pub type Current = watch::Sender<Option<Arc<Slack>>>;
@@ -76,7 +74,11 @@ impl Slack {
                     .collect(),
                 start: Start::Now,
                 policy: Policy {
-                    retry: RETRY.map(Duration::from_secs).into(),
+                    retry: FIRST_RETRIES
+                        .into_iter()
+                        .chain([60; 24 * 60])
+                        .map(Duration::from_secs)
+                        .collect(),
                     concurrency: 1,
                     limits: ONE_A_SECOND,
                 },

@@ -59,6 +59,8 @@ pub struct Rights<'a> {
     slack: &'a Slack,
     person: &'a Person,
     rules: Vec<&'a Rule>,
+    /// Those with a group that Slack refuses to list. They grant nothing, and still forbid.
+    doubtful: Vec<&'a Rule>,
 }
 
 impl Slack {
@@ -69,13 +71,13 @@ impl Slack {
                 "runbell listens only to members of its own Slack workspace.".to_owned(),
             ));
         }
-        let mut rules = Vec::new();
+        let (mut rules, mut doubtful) = (Vec::new(), Vec::new());
         for rule in &self.settings.approvers {
-            let mut is_named = rule.is_for_everybody || rule.users.contains(&person.id);
-            for group in &rule.groups {
-                is_named = is_named || self.is_in(&person.id, group, rule).await?;
+            match self.names(rule, &person.id).await? {
+                Some(true) => rules.push(rule),
+                Some(false) => {}
+                None => doubtful.push(rule),
             }
-            rules.extend(is_named.then_some(rule));
         }
         if rules.is_empty() {
             let id = &person.id;
@@ -87,18 +89,28 @@ impl Slack {
             slack: self,
             person,
             rules,
+            doubtful,
         })
     }
 
-    /// A group that Slack refuses to list grants nothing. If it would forbid, the doubt stands.
-    async fn is_in(&self, user: &SlackId, group: &SlackId, rule: &Rule) -> client::Result<bool> {
-        match self.client.is_member(user, group).await {
-            Err(error @ client::Error::Refused(_)) if !rule.forbids_own_runs => {
-                tracing::error!(%group, %error, "cannot list a Slack user group");
-                Ok(false)
-            }
-            listed => listed,
+    /// `None` if that depends on a group that Slack refuses to list.
+    async fn names(&self, rule: &Rule, user: &SlackId) -> client::Result<Option<bool>> {
+        if rule.is_for_everybody || rule.users.contains(user) {
+            return Ok(Some(true));
         }
+        let mut verdict = Some(false);
+        for group in &rule.groups {
+            match self.client.is_member(user, group).await {
+                Ok(true) => return Ok(Some(true)),
+                Ok(false) => {}
+                Err(error @ client::Error::Refused(_)) => {
+                    tracing::error!(%group, %error, "cannot list a Slack user group");
+                    verdict = None;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(verdict)
     }
 }
 
@@ -134,11 +146,8 @@ impl Rights<'_> {
         action: Action,
     ) -> Result<(), Denial> {
         let is_approval = matches!(action, Action::Confirm | Action::Override);
-        if !is_approval
-            || !self
-                .rules_in(&run.workspace)
-                .any(|rule| rule.forbids_own_runs)
-        {
+        let forbids = |rule: &&Rule| rule.forbids_own_runs && rule.covers(&run.workspace);
+        if !is_approval || !self.rules.iter().chain(&self.doubtful).any(forbids) {
             return Ok(());
         }
         let authors = engine.authors(&reader(None), &run.id).await?;
@@ -152,7 +161,7 @@ impl Rights<'_> {
             Authorship::Own => "This is your own run, so somebody else has to decide.",
             Authorship::Unknown => {
                 "You may not approve your own runs, and runbell cannot tell whose this one is. \
-                 An operator can add its author to slack.people."
+                 An operator can add its authors to slack.people."
             }
         };
         Err(Denial::Because(why.to_owned()))

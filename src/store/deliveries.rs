@@ -12,6 +12,7 @@ use crate::domain::{delivery::Attempt, event::Cursor, names::SinkName};
 pub struct Delivery {
     pub event: StoredEvent,
     pub attempts: u32,
+    pub due_at: Option<Timestamp>,
     pub dead_at: Option<Timestamp>,
     /// To the last attempt.
     pub answer: Option<String>,
@@ -24,7 +25,7 @@ pub struct Owed {
 }
 
 fn with_events(sink: &SinkName) -> Sql {
-    let sql = "SELECT events.sequence, id, type, events.subject, created_at, data, attempts, dead_at, answer
+    let sql = "SELECT events.sequence, id, type, events.subject, created_at, data, attempts, due_at, dead_at, answer
                FROM deliveries CROSS JOIN events
                WHERE events.sequence = deliveries.sequence AND sink = ?";
     Sql::new(sql).bind(sink.as_str())
@@ -57,10 +58,11 @@ impl Reader {
         self.deliveries(sql.bind(now).bind(limit)).await
     }
 
-    /// The due event that is least likely to be itself the reason why the sink fails.
+    /// The event that is least likely to be itself the reason why the sink fails; one that is due,
+    /// if any is.
     pub async fn best_probe(&mut self, sink: &SinkName, now: Timestamp) -> Result<Vec<Delivery>> {
         let sql = with_events(sink)
-            .push("AND due_at <= ? ORDER BY attempts, deliveries.sequence DESC LIMIT 1");
+            .push("AND due_at IS NOT NULL ORDER BY due_at > ?, attempts, deliveries.sequence DESC LIMIT 1");
         self.deliveries(sql.bind(now)).await
     }
 
@@ -105,6 +107,7 @@ impl Reader {
             Ok(Delivery {
                 event: stored_event(row)?,
                 attempts: row.get::<i64>("attempts")?.try_into().unwrap_or(u32::MAX),
+                due_at: row.optional_time("due_at")?,
                 dead_at: row.optional_time("dead_at")?,
                 answer: row.get("answer")?,
             })
@@ -132,8 +135,24 @@ impl Tx {
                 );
             self.execute(sql).await?;
         }
-        self.release_subjects(sink, events.iter().map(|it| it.subject.as_str()))
+        self.reorder_subjects(sink, events.iter().map(|it| it.subject.as_str()).collect())
             .await
+    }
+
+    /// After a replay or a redrive, an event that was due can have an earlier one to wait for.
+    async fn reorder_subjects(&mut self, sink: &SinkName, subjects: Vec<&str>) -> Result<()> {
+        for subjects in subjects.chunks(CHUNK) {
+            let sql = Sql::new(
+                "UPDATE deliveries SET due_at = NULL WHERE due_at IS NOT NULL AND EXISTS (
+                    SELECT 1 FROM deliveries AS earlier
+                    WHERE earlier.sink = deliveries.sink AND earlier.subject = deliveries.subject
+                        AND earlier.sequence < deliveries.sequence AND earlier.dead_at IS NULL
+                ) AND dead_at IS NULL AND sink = ? AND subject IN",
+            );
+            self.execute(sql.bind(sink.as_str()).tuple(subjects.iter().copied()))
+                .await?;
+        }
+        self.release_subjects(sink, subjects).await
     }
 
     /// Makes each subject's earliest owed event due, unless it is waiting for a retry.
@@ -207,7 +226,7 @@ impl Tx {
             .iter()
             .map(|row| row.get("subject"))
             .collect::<Result<_>>()?;
-        self.release_subjects(sink, subjects).await?;
+        self.reorder_subjects(sink, subjects).await?;
         Ok(rows.len())
     }
 

@@ -20,7 +20,8 @@ use crate::domain::{
 pub struct NewEvent {
     pub kind: EventType,
     pub subject: String,
-    pub workspace: Workspace,
+    /// A rollout has none, so no token with a workspace limit sees its events.
+    pub workspace: Option<Workspace>,
     pub data: Box<RawValue>,
 }
 
@@ -125,13 +126,16 @@ impl Tx {
             let first = counter.get::<i64>("last_event")? - events.len() as i64 + 1;
 
             let rows = events.iter().zip(first..).map(|(event, sequence)| {
+                let key = |of: fn(&Workspace) -> String| {
+                    event.workspace.as_ref().map(of).unwrap_or_default()
+                };
                 [
                     sequence.into(),
                     Uuid::new_v4().to_string().into(),
                     event.kind.to_string().into(),
                     event.subject.as_str().into(),
-                    event.workspace.organization().key().into(),
-                    event.workspace.key().into(),
+                    key(|it| it.organization().key()).into(),
+                    key(Workspace::key).into(),
                     now.into(),
                     event.data.get().into(),
                 ]

@@ -26,6 +26,7 @@ pub enum JobKind {
     /// The open requests to act on one run.
     Actions,
     Operation,
+    Rollout,
     /// It lasts for as long as the sink is in the settings.
     Sink,
     /// Work that a way in has put off, such as a click in Slack.

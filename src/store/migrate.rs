@@ -9,6 +9,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0001_runs_and_events.sql"),
     include_str!("migrations/0002_actions_and_operations.sql"),
     include_str!("migrations/0003_sinks.sql"),
+    include_str!("migrations/0004_rollouts.sql"),
 ];
 
 /// Returns the installation's URN.

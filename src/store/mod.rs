@@ -14,6 +14,7 @@ mod migrate;
 mod operations;
 mod organizations;
 mod requests;
+mod rollouts;
 mod runs;
 mod sinks;
 mod sql;

@@ -65,7 +65,7 @@ impl Reader {
         .await
     }
 
-    /// The runs that bear the operation's marker.
+    /// The runs that bear the operation's marker, or that it has adopted.
     pub async fn marked_runs(&mut self, operation: &OperationId) -> Result<Vec<Run>> {
         let sql = Sql::new(
             "SELECT state FROM runs WHERE operation_id = ? ORDER BY created_at LIMIT 1000",
@@ -196,7 +196,7 @@ fn columns(run: &Run) -> Result<[Value; 12]> {
         run.check_at().into(),
         run.is_resting().into(),
         run.is_in_queue().into(),
-        run.marker().map(|it| it.operation.to_string()).into(),
+        run.operation().map(|id| id.to_string()).into(),
         serde_json::to_string(run)?.into(),
     ])
 }

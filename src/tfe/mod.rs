@@ -30,4 +30,5 @@ pub use self::{
     error::{Error, optional},
     parts::FullRun,
     runs::{RunQuery, StatusGroup},
+    workspaces::Found,
 };

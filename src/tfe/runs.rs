@@ -70,7 +70,7 @@ impl Session<'_> {
     pub async fn name_workspace(&self, run: &mut Snapshot) -> Result<()> {
         if run.workspace.is_none() {
             let id = WorkspaceRef::Id(run.facts.workspace_id.clone());
-            let place = self.workspace(&id).await?;
+            let place = self.workspace(&id).await?.place;
             self.place_run(run, &place);
         }
         Ok(())
@@ -211,6 +211,7 @@ impl Session<'_> {
                     plan_only: run.plan_only.or_default(),
                     save_plan: run.save_plan.or_default(),
                     destroy: run.is_destroy.or_default(),
+                    refresh_only: run.refresh_only.or_default(),
                 }),
             },
             run_id,
@@ -276,6 +277,8 @@ pub(super) struct RunAttributes {
     save_plan: Lenient<bool>,
     #[serde(default)]
     is_destroy: Lenient<bool>,
+    #[serde(default)]
+    refresh_only: Lenient<bool>,
 }
 
 #[derive(Deserialize, Default)]

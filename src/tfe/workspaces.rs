@@ -1,21 +1,63 @@
-//! Finding a workspace.
+//! Finding workspaces.
 
 use serde::Deserialize;
 
 use super::{
-    client::Session,
-    document::{Document, Resource},
+    client::{Call, Session},
+    document::{Document, Included, Resource},
     error::{Error, Result},
+    lenient::Lenient,
 };
-use crate::domain::names::{Place, Workspace, WorkspaceRef};
+use crate::domain::{
+    names::{Organization, Place, Workspace, WorkspaceRef},
+    operation::{Kind, Spec},
+};
 
 #[derive(Deserialize)]
 pub(super) struct Named {
     pub name: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Attributes {
+    name: String,
+    #[serde(default)]
+    tag_names: Lenient<Vec<String>>,
+    #[serde(default)]
+    permissions: Lenient<Permissions>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Permissions {
+    can_queue_run: Option<bool>,
+    can_queue_apply: Option<bool>,
+    can_queue_destroy: Option<bool>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Found {
+    pub place: Place,
+    pub tags: Vec<String>,
+    permissions: Permissions,
+}
+
+impl Found {
+    /// Whether TFE says that our token may not do this there.
+    pub fn forbids(&self, spec: &Spec) -> bool {
+        let it = self.permissions;
+        let needs = [
+            (true, it.can_queue_run),
+            (spec.confirms_itself(), it.can_queue_apply),
+            (spec.kind == Kind::Destroy, it.can_queue_destroy),
+        ];
+        needs.contains(&(true, Some(false)))
+    }
+}
+
 impl Session<'_> {
-    pub async fn workspace(&self, workspace: &WorkspaceRef) -> Result<Place> {
+    pub async fn workspace(&self, workspace: &WorkspaceRef) -> Result<Found> {
         let path = match workspace {
             WorkspaceRef::Id(id) => vec!["workspaces", id.as_str()],
             WorkspaceRef::Name(it) => vec![
@@ -25,28 +67,58 @@ impl Session<'_> {
                 it.name(),
             ],
         };
-        let call = || self.get("read_workspace", &path);
-        let Document::<Resource<Named>> { data, included, .. } =
-            match self.json(call().query("include", "project")).await {
-                // A server from before projects refuses the parameter.
-                Err(Error::Refused { .. }) => self.json(call()).await?,
-                answer => answer?,
-            };
-        let project_id = data.relationships.id("project");
-        let place = || {
-            Some(Place {
-                workspace: workspace_name(&data)?,
-                id: data.id.parse().ok()?,
-                project_id: project_id.map(str::to_owned),
-                project_name: included
-                    .get::<Named>(project_id)
-                    .map(|it| it.attributes.name),
-            })
-        };
-        place().ok_or_else(|| {
+        let call = self.get("read_workspace", &path);
+        let Document { data, included, .. } = with_projects(call, |call| self.json(call)).await?;
+        found(data, &included).ok_or_else(|| {
             Error::Unavailable("the answer does not describe a workspace".to_owned())
         })
     }
+
+    /// Every one that the token can see.
+    pub async fn workspaces(&self, organization: &Organization) -> Result<Vec<Found>> {
+        let call = self.get(
+            "list_workspaces",
+            &["organizations", organization.as_str(), "workspaces"],
+        );
+        let (all, included) = with_projects(call, |call| self.all_pages(call)).await?;
+        Ok(all
+            .into_iter()
+            .filter_map(|it| found(it, &included))
+            .collect())
+    }
+}
+
+async fn with_projects<T, F: Future<Output = Result<T>>>(
+    call: Call,
+    send: impl Fn(Call) -> F,
+) -> Result<T> {
+    match send(call.clone().query("include", "project")).await {
+        // A server from before projects refuses the parameter.
+        Err(Error::Refused { .. }) => send(call).await,
+        answer => answer,
+    }
+}
+
+fn found(workspace: Resource<Attributes>, included: &Included) -> Option<Found> {
+    let Resource {
+        id,
+        attributes,
+        relationships,
+    } = workspace;
+    let project_id = relationships.id("project");
+    let place = Place {
+        workspace: Workspace::new(relationships.id("organization")?, &attributes.name).ok()?,
+        id: id.parse().ok()?,
+        project_id: project_id.map(str::to_owned),
+        project_name: included
+            .get::<Named>(project_id)
+            .map(|it| it.attributes.name),
+    };
+    Some(Found {
+        place,
+        tags: attributes.tag_names.or_default(),
+        permissions: attributes.permissions.or_default(),
+    })
 }
 
 pub(super) fn workspace_name(workspace: &Resource<Named>) -> Option<Workspace> {

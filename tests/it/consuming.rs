@@ -102,6 +102,8 @@ async fn every_v1_route_needs_a_token_and_a_scope() {
         for method in methods.as_object().unwrap().keys() {
             let id = if path.contains("/operations") {
                 "op-1"
+            } else if path.contains("/rollouts") {
+                "ro-1"
             } else {
                 "run-1"
             };

@@ -354,6 +354,35 @@ async fn a_sink_that_is_down_gets_probes_and_slows_no_other() {
 }
 
 #[tokio::test]
+async fn a_sink_that_is_down_is_probed_though_no_retry_is_due() {
+    let (rig, receiver) = audit("retry = '1h',").await;
+    receiver.answer(|_| 503);
+    deliver_runs(&rig, 0..8, 1).await;
+    receiver.until_requests(9).await;
+    receiver.answer(|_| 200);
+    assert_eq!(rig.until_sink("audit", "lag", 0).await["delivered"], 8);
+}
+
+#[tokio::test]
+async fn a_replay_goes_before_a_later_event_that_was_due() {
+    let (rig, receiver) = audit("retry = '1h',").await;
+    receiver.answer(|event| {
+        if event["data"]["status"] == "planning" {
+            410
+        } else {
+            200
+        }
+    });
+    deliver_runs(&rig, 0..1, 3).await;
+    rig.until_sink("audit", "state", "paused").await;
+    receiver.answer(|_| 200);
+    rig.steer("audit", "replay", json!({"after": "0"})).await;
+    rig.steer("audit", "resume", json!({})).await;
+    rig.until_sink("audit", "lag", 0).await;
+    assert_eq!(sequences(&receiver.taken()), [1, 2, 1, 2, 3]);
+}
+
+#[tokio::test]
 async fn retry_after_is_heeded_a_redirect_is_not_and_410_pauses() {
     let (rig, receiver) = audit("retry = ['10ms', '10ms', '10ms'], timeout = '500ms',").await;
     let elsewhere = Receiver::start().await;

@@ -113,6 +113,48 @@ impl Client {
         .await
     }
 
+    pub async fn start_rollout(&self, request: &api::RolloutRequest) -> Result<api::Rollout> {
+        self.post(&["rollouts"], request).await
+    }
+
+    pub async fn rollouts(&self) -> Result<api::RolloutPage> {
+        self.json(self.get(&["rollouts"], &())).await
+    }
+
+    pub async fn rollout(&self, id: &api::RolloutId) -> Result<api::Rollout> {
+        self.json(self.get(&["rollouts", id.as_str()], &())).await
+    }
+
+    pub async fn wait_for_rollout(
+        &self,
+        id: &api::RolloutId,
+        query: &api::OperationWaitQuery,
+    ) -> Result<api::WaitedRollout> {
+        self.json(self.get(&["rollouts", id.as_str(), "wait"], query))
+            .await
+    }
+
+    pub async fn cancel_rollout(
+        &self,
+        id: &api::RolloutId,
+        comment: Option<String>,
+    ) -> Result<api::Rollout> {
+        self.post(
+            &["rollouts", id.as_str(), "cancel"],
+            &api::Remark { comment },
+        )
+        .await
+    }
+
+    pub async fn resume_rollout(
+        &self,
+        id: &api::RolloutId,
+        resume: &api::Resume,
+    ) -> Result<api::Rollout> {
+        self.post(&["rollouts", id.as_str(), "resume"], resume)
+            .await
+    }
+
     pub async fn token(&self) -> Result<api::Token> {
         self.json(self.get(&["token"], &())).await
     }

@@ -22,6 +22,9 @@ pub struct ApplyArgs {
     /// Run even if the revision is applied or under way
     #[arg(long)]
     pub force: bool,
+    /// Run even if the revision is applied, but join if it is under way
+    #[arg(long, requires = "revision", conflicts_with = "force")]
+    pub reapply: bool,
     /// Only update the state
     #[arg(long, conflicts_with_all = ["revision", "replace"])]
     pub refresh_only: bool,

@@ -24,6 +24,7 @@ pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
     let request = OperationRequest {
         revision: args.revision,
         force: args.force,
+        reapply: args.reapply,
         ..args.common.request(kind)
     };
     drive(args.approval.add_to(request), args.common).await

@@ -4,6 +4,7 @@ mod commit;
 pub mod github;
 pub mod operation;
 mod prompt;
+pub mod rollout;
 mod run;
 
 use std::time::Duration;
@@ -26,8 +27,8 @@ const FIRST_LOOK: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id or its URL in TFE, or an operation's id
-    #[arg(value_parser = target, value_name = "RUN|OPERATION", required_unless_present = "commit")]
+    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    #[arg(value_parser = target, value_name = "ID", required_unless_present = "commit")]
     target: Option<Target>,
     /// Wait for every run of this commit
     #[arg(long, value_name = "SHA", conflicts_with = "target")]
@@ -58,6 +59,16 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
                 may_prompt: false,
             };
             operation::wait(&client, client.operation(&id).await?, how).await
+        }
+        (Some(Target::Rollout(id)), _) => {
+            rollout::wait(
+                &client,
+                client.rollout(&id).await?,
+                until(args.until)?,
+                limit,
+                json,
+            )
+            .await
         }
         (None, Some(sha)) => {
             commit::wait(&client, &sha, args.organization, args.until, limit, json).await

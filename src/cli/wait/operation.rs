@@ -37,14 +37,7 @@ pub async fn wait(client: &Client, mut operation: Operation, how: How) -> anyhow
         .transpose()?
     {
         Some(()) => Exit::for_reason(operation.reason),
-        None => timed_out(
-            &operation.id,
-            if how.until == Until::Final {
-                "final"
-            } else {
-                "decision"
-            },
-        ),
+        None => timed_out(&operation.id, how.until),
     };
 
     let has_shown_plan = follower.asked_at.is_some();

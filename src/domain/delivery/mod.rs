@@ -50,6 +50,10 @@ pub enum Outcome {
     Delivered,
     /// There was nothing to send.
     Skipped,
+    /// Nothing was sent, for want of an answer from TFE.
+    Deferred,
+    /// It was sent without what TFE did not give, and will be sent again.
+    Partial,
     /// The sink answered, and did not take this event.
     Rejected,
     /// The sink did not answer, or is not taking any event.
@@ -85,6 +89,16 @@ pub struct Attempt {
     pub result: Outcome,
     pub answer: String,
     pub milliseconds: u64,
+}
+
+/// Why an event was sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Due,
+    /// To learn whether a sink that is down is back.
+    Probe,
+    /// The same, with an event that was waiting for its retry. A failure does not count against it.
+    EarlyProbe,
 }
 
 /// What becomes of a delivery after an attempt.
@@ -140,10 +154,14 @@ impl Health {
             .fold(self.not_before, Ord::max)
     }
 
-    /// Gives the sink a fresh start.
+    /// Until when the sink has asked for quiet, or waits for its next probe.
+    pub fn held_until(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(self.not_before).filter(|time| *time > now)
+    }
+
+    /// A sink that is down stays so: it gets a probe at once, and not its whole backlog.
     pub fn resume(&mut self) {
-        (self.paused, self.not_before) = (None, Timestamp::default());
-        self.recover();
+        (self.paused, self.not_before, self.probes) = (None, Timestamp::default(), 0);
     }
 
     /// `chance` is a random number from 0 to 1.
@@ -152,7 +170,7 @@ impl Health {
         policy: &Policy,
         attempt: Attempt,
         retry_after: Option<Duration>,
-        was_probe: bool,
+        turn: Turn,
         chance: f64,
     ) -> Fate {
         let (now, result) = (attempt.at, attempt.result);
@@ -161,6 +179,15 @@ impl Health {
         }
         let pause = policy.retry.get(attempt.number.saturating_sub(1) as usize);
         let asked = retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let retry = pause.map_or(Fate::Dead, |pause| {
+            Fate::RetryAt(now.plus(pause.mul_f64(1.0 + JITTER * chance).max(asked)))
+        });
+        let retry = if turn == Turn::EarlyProbe {
+            Fate::Kept
+        } else {
+            retry
+        };
+        let was_probe = turn != Turn::Due;
         self.note(policy, attempt.clone());
         match result {
             Outcome::Delivered | Outcome::Skipped => {
@@ -168,6 +195,12 @@ impl Health {
                 self.recover();
                 return Fate::Done;
             }
+            Outcome::Partial => {
+                self.recover();
+                return retry;
+            }
+            // It says nothing about the sink, but probes still need their pace.
+            Outcome::Deferred if !was_probe => return retry,
             Outcome::Gone => {
                 self.paused = Some(format!("it answered {}", attempt.answer));
                 return Fate::Kept;
@@ -175,20 +208,21 @@ impl Health {
             Outcome::Undeliverable => return Fate::Dead,
             Outcome::Throttled if retry_after.is_none() => self.hold_until(now.plus(FIRST_PROBE)),
             Outcome::Throttled | Outcome::Unavailable => self.hold_until(now.plus(asked)),
-            Outcome::Rejected => {}
+            Outcome::Rejected if was_probe => self.hold_until(now.plus(asked)),
+            Outcome::Rejected | Outcome::Deferred => {}
         }
         // An event that is rejected again says nothing new about the sink.
         if result != Outcome::Rejected || attempt.number == 1 || was_probe {
             self.strike(policy, attempt.subject, was_probe, now);
         }
-        pause.map_or(Fate::Dead, |pause| {
-            Fate::RetryAt(now.plus(pause.mul_f64(1.0 + JITTER * chance).max(asked)))
-        })
+        retry
     }
 
     /// For a test send, too.
     pub fn note(&mut self, policy: &Policy, attempt: Attempt) {
-        self.sent_at.insert(0, attempt.at);
+        if attempt.result != Outcome::Deferred {
+            self.sent_at.insert(0, attempt.at);
+        }
         self.sent_at.truncate(
             policy
                 .limits

@@ -32,7 +32,7 @@ fn retries_follow_the_schedule_with_jitter_and_then_end() {
             &policy(),
             attempt("run", number, Rejected, 0),
             asked.map(Duration::from_secs),
-            false,
+            Turn::Due,
             chance,
         )
     };
@@ -52,10 +52,10 @@ fn events_that_keep_being_rejected_do_not_make_the_sink_down() {
             &policy(),
             attempt("one run", 1, Unavailable, 0),
             None,
-            false,
+            Turn::Due,
             0.0,
         );
-        health.record(&policy(), attempt(n, 2, Rejected, 0), None, false, 0.0);
+        health.record(&policy(), attempt(n, 2, Rejected, 0), None, Turn::Due, 0.0);
     }
     assert_eq!(health.capacity(&policy()), 16);
 }
@@ -64,7 +64,13 @@ fn events_that_keep_being_rejected_do_not_make_the_sink_down() {
 fn a_sink_that_is_down_is_probed_ever_more_slowly_until_it_answers() {
     let mut health = Health::default();
     for n in 0..16 {
-        health.record(&policy(), attempt(n, 1, Unavailable, 0), None, false, 0.0);
+        health.record(
+            &policy(),
+            attempt(n, 1, Unavailable, 0),
+            None,
+            Turn::Due,
+            0.0,
+        );
     }
     assert_eq!(
         (health.capacity(&policy()), health.opens_at(&policy())),
@@ -75,7 +81,7 @@ fn a_sink_that_is_down_is_probed_ever_more_slowly_until_it_answers() {
             &policy(),
             attempt("probe", 1, Unavailable, 100),
             None,
-            true,
+            Turn::Probe,
             0.0,
         );
         assert_eq!(health.opens_at(&policy()), time(100 + pause));
@@ -84,7 +90,7 @@ fn a_sink_that_is_down_is_probed_ever_more_slowly_until_it_answers() {
         &policy(),
         attempt("probe", 1, Delivered, 160),
         None,
-        true,
+        Turn::Probe,
         0.0,
     );
     assert_eq!(health.capacity(&policy()), 16);
@@ -106,9 +112,26 @@ fn every_limit_holds_at_once() {
             &policy,
             attempt("run", 1, Delivered, second),
             None,
-            false,
+            Turn::Due,
             0.0,
         );
         assert_eq!(health.opens_at(&policy), time(next));
     }
+}
+
+#[test]
+fn a_fault_of_tfes_neither_downs_the_sink_nor_uses_up_its_limits() {
+    const LIMITS: &[(usize, Duration)] = &[(1, Duration::from_secs(60))];
+    let (policy, mut health) = (
+        Policy {
+            limits: LIMITS,
+            ..policy()
+        },
+        Health::default(),
+    );
+    for n in 0..16 {
+        let fate = health.record(&policy, attempt(n, 1, Deferred, 0), None, Turn::Due, 0.0);
+        assert_eq!(fate, Fate::RetryAt(time(5)));
+    }
+    assert!(!health.is_down() && health.opens_at(&policy) < time(0));
 }

@@ -21,7 +21,7 @@ pub use self::{
 };
 use super::{
     access::{Actor, Via},
-    names::{OperationId, Place, RequestId, RunId},
+    names::{OperationId, Place, RequestId, RolloutId, RunId},
     run::Run,
     text::cut,
     time::TimeExt,
@@ -123,6 +123,8 @@ pub struct Operation {
     pub held: Option<String>,
     pub outputs: Option<Outputs>,
     pub proof: Option<Proof>,
+    /// Those that have it as a step.
+    pub rollouts: Vec<RolloutId>,
     stage: Stage,
     pace: Backoff,
     attempts: Vec<Attempt>,
@@ -231,6 +233,7 @@ impl Operation {
             held: None,
             outputs: None,
             proof: None,
+            rollouts: Vec::new(),
             stage: Stage::InLine,
             pace: Backoff::from(now),
             attempts: Vec::new(),
@@ -238,6 +241,45 @@ impl Operation {
             cancellation: None,
             seen: 0,
         }
+    }
+
+    /// One that starts no run, and takes for its own one that a person started.
+    pub fn adopting(
+        id: OperationId,
+        place: Place,
+        kind: Kind,
+        run: RunId,
+        by: &Actor,
+        now: Timestamp,
+    ) -> Self {
+        let attempt = Attempt {
+            nonce: String::new(),
+            began_at: now,
+            asks: 0,
+            run: Some(run),
+            sweep_at: None,
+            was_inspected: false,
+        };
+        Self {
+            stage: Stage::Following,
+            attempts: vec![attempt],
+            ..Self::new(
+                id,
+                place,
+                Spec {
+                    kind,
+                    ..Spec::default()
+                },
+                by,
+                now,
+            )
+        }
+    }
+
+    pub fn has_created(&self, run: &RunId) -> bool {
+        self.attempts
+            .iter()
+            .any(|attempt| attempt.asks > 0 && attempt.run.as_ref() == Some(run))
     }
 
     /// Oldest first.
@@ -257,6 +299,10 @@ impl Operation {
         } else {
             self.spec.confirm
         }
+    }
+
+    pub fn is_canceled(&self) -> bool {
+        self.cancellation.is_some()
     }
 
     /// The first cancellation stands.
@@ -331,7 +377,7 @@ impl Operation {
         }
         let was_partial = !self.spec.targets.is_empty() && self.spec.targets != wanted.targets;
         match self.state {
-            State::Succeeded if !was_partial => Ok(Admission::Unchanged),
+            State::Succeeded if !was_partial && !wanted.reapply => Ok(Admission::Unchanged),
             // One that is being canceled will not deliver the revision.
             state if state.is_final() || self.cancellation.is_some() => Ok(Admission::Created),
             _ => self

@@ -80,6 +80,7 @@ pub struct Spec {
     pub confirm: Confirm,
     pub guards: Guards,
     pub revision: Option<String>,
+    pub reapply: bool,
     pub message: Option<String>,
     pub targets: Vec<String>,
     pub replace: Vec<String>,

@@ -37,6 +37,10 @@ pub fn advance(
             machine.run.decisions.asking = Some(decision);
             None
         }
+        Observation::Adopted(operation) => {
+            machine.run.adopted_by = Some(operation);
+            None
+        }
         Observation::Answered(accepted) => machine.answered(accepted),
         _ if machine.run.is_final() => None,
         // A run that was heard from while the read was failing is not stale.
@@ -63,6 +67,7 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
         timeline: Timeline::default(),
         figures: None,
         decisions: Decisions::default(),
+        adopted_by: None,
         furthest: Position {
             status: status.clone(),
             phase: Phase::Unknown,
@@ -169,10 +174,10 @@ impl Machine<'_> {
             return None;
         }
         let last = self.run.decisions.accepted.last();
-        if last.is_some_and(|it| has_taken_effect(it, self.now)) {
-            // If the run still waits, TFE has dropped the action and a person is needed again.
-            self.run.schedule.decided = false;
-        }
+        // If the run still waits, TFE has dropped the action and a person is needed again.
+        let is_reopened = last.is_some_and(|it| has_taken_effect(it, self.now))
+            && std::mem::take(&mut self.run.schedule.decided)
+            && self.run.needs_person();
         if let Some(workspace) = snapshot.workspace {
             self.run.workspace = workspace;
         }
@@ -196,7 +201,9 @@ impl Machine<'_> {
         }
         event.or_else(|| {
             self.run.schedule.overtaken = false;
-            self.checked_in_vain(None)
+            let stuck = self.checked_in_vain(None);
+            self.run.version = self.run.version.saturating_add(is_reopened.into());
+            stuck.or(is_reopened.then_some(EventType::RunUpdated))
         })
     }
 

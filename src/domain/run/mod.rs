@@ -27,7 +27,7 @@ pub use self::{
 };
 use super::{
     figures::Figures,
-    names::{RunId, Workspace, WorkspaceId},
+    names::{OperationId, RunId, Workspace, WorkspaceId},
     operation::Marker,
     status::{Phase, Status, Statuses},
 };
@@ -59,6 +59,9 @@ pub struct Run {
     pub figures: Option<Figures>,
     #[serde(default)]
     decisions: Decisions,
+    /// An operation that has taken the run for its own, though a person started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    adopted_by: Option<OperationId>,
     /// The furthest position reported so far. A read can set the status behind it, and a
     /// repeated webhook must not undo that.
     furthest: Position,
@@ -84,6 +87,8 @@ pub struct Kind {
     pub plan_only: bool,
     pub save_plan: bool,
     pub destroy: bool,
+    #[serde(default)]
+    pub refresh_only: bool,
 }
 
 impl Facts {
@@ -121,6 +126,13 @@ impl Run {
     /// Whether the run is silent past its deadline and no read has vouched for it.
     pub fn is_stale(&self) -> bool {
         self.schedule.miss.is_some()
+    }
+
+    /// The operation that is to hear of the run's moves.
+    pub fn operation(&self) -> Option<OperationId> {
+        self.adopted_by
+            .clone()
+            .or_else(|| Some(self.marker()?.operation))
     }
 
     /// What ties the run to the operation that created it.

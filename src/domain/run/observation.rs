@@ -7,7 +7,7 @@ use super::{Facts, Source};
 use crate::domain::{
     action::{Action, Decision},
     figures::Figures,
-    names::{RunId, Workspace},
+    names::{OperationId, RunId, Workspace},
     status::Status,
     trigger::Trigger,
 };
@@ -35,6 +35,7 @@ pub enum Observation {
     Watched {
         until: Timestamp,
     },
+    Adopted(OperationId),
     /// TFE is about to be asked to act.
     Asking(Decision),
     /// What TFE accepted; `None` if the asking had no effect.

@@ -105,7 +105,7 @@ fn delays(run: &Run, pace: &Pace, now: Timestamp) -> (Duration, Duration) {
     let is_watched = !run.notifies() && schedule.watched_until.is_some_and(|until| until > now);
     let is_plan_only = run.facts.kind.is_some_and(|kind| kind.plan_only);
     // An operation waits for its run, though more patiently than a person does.
-    let is_awaited = !run.notifies() && run.marker().is_some();
+    let is_awaited = !run.notifies() && run.operation().is_some();
     let waits = run.needs_person();
 
     match schedule.miss {

@@ -17,6 +17,7 @@ use crate::{
         access::{Caller, Scope},
         action::{Action, Decision, Outcome, Refusal, Request, Wish},
         names::{RequestId, RunId},
+        status::Status,
     },
     store::JobKind,
     tfe::Priority,
@@ -25,17 +26,19 @@ use crate::{
 const MOST_OPEN: usize = 50;
 
 impl Engine {
-    /// Returns once TFE has accepted the action, or it is clear that it will not.
+    /// Returns once TFE has accepted the action, or it is clear that it will not. `seen` is the
+    /// status that the caller was shown.
     pub async fn act(
         &self,
         caller: &Caller,
         run: &RunId,
         action: Action,
         remark: api::Remark,
+        seen: Option<Status>,
         key: &IdempotencyKey,
     ) -> Result<Decision> {
         let id = self
-            .request_action(caller, run, action, remark, key)
+            .request_action(caller, run, action, remark, seen, key)
             .await?;
         self.outcome_of(&id).await
     }
@@ -46,6 +49,7 @@ impl Engine {
         run: &RunId,
         action: Action,
         remark: api::Remark,
+        seen: Option<Status>,
         key: &IdempotencyKey,
     ) -> Result<RequestId> {
         require(caller, action.scope())?;
@@ -72,6 +76,7 @@ impl Engine {
         let id: RequestId = format!("act-{}", random_word()).parse()?;
         let request = Request {
             comment,
+            seen,
             may_destroy: caller.has(Scope::Destroy),
             ..Request::new(
                 id.clone(),

@@ -106,7 +106,7 @@ impl Engine {
         .await
     }
 
-    /// Also ends the wait of a sink that is down, and of every retry.
+    /// Also ends the wait for the next probe, and that of every retry.
     pub async fn resume_sink(&self, caller: &Caller, name: &SinkName) -> Result<api::Sink> {
         let sink = self.find_sink(caller, Scope::Admin, name)?;
         let mut change = self.steer(&sink, |stored| stored.health.resume()).await?;
@@ -256,6 +256,7 @@ async fn report(reader: &mut Reader, sink: &Sink) -> Result<api::Sink> {
             (None, true) => SinkState::Down,
             (None, false) => SinkState::Active,
         },
+        held_until: health.held_until(Timestamp::now()),
         paused_because: health.paused,
         lag: owed.waiting + (last.0 - read_to.0).max(0).unsigned_abs(),
         lag_seconds: age.unwrap_or_default().as_millis() as f64 / 1000.0,

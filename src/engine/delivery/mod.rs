@@ -96,7 +96,7 @@ impl Engine {
             match self.with_project(origin).await {
                 Ok(whole) => origin = whole,
                 Err(error) => {
-                    return Outcome::Rejected.saying(format_args!(
+                    return Outcome::Deferred.saying(format_args!(
                         "cannot learn the workspace's project: {error}"
                     ));
                 }
@@ -123,12 +123,13 @@ impl Engine {
         let Some(session) = self.tfe.session(workspace.organization(), Priority::Active) else {
             return Ok(origin);
         };
-        let Some(place) = tfe::optional(
+        let Some(tfe::Found { place, .. }) = tfe::optional(
             session
                 .workspace(&WorkspaceRef::Name(workspace.clone()))
                 .await,
         )?
         else {
+            tracing::warn!(%workspace, "TFE does not show this workspace, so no project filter matches it");
             return Ok(origin);
         };
         let whole = Origin {

@@ -14,7 +14,7 @@ use tokio::{
 use super::Sink;
 use crate::{
     domain::{
-        delivery::{Attempt, Fate, Health, Outcome, Verdict},
+        delivery::{Attempt, Fate, Health, Outcome, Turn, Verdict},
         event::Cursor,
         names::SinkName,
         time::TimeExt,
@@ -42,18 +42,15 @@ struct Pump {
 struct Sent {
     attempt: Attempt,
     retry_after: Option<Duration>,
-    was_probe: bool,
+    turn: Turn,
 }
 
-/// Returns at shutdown and after a reload, once the sends in flight have been recorded.
+/// Returns at shutdown or when a reload removes the sink, once the sends in flight have been recorded.
 pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
     let name: SinkName = lease.job.subject.parse()?;
     let mut settings = engine.sinks.subscribe();
-    let sink = settings
-        .borrow_and_update()
-        .iter()
-        .find(|sink| sink.name == name)
-        .cloned();
+    let find = |sinks: &[Arc<Sink>]| sinks.iter().find(|sink| sink.name == name).cloned();
+    let sink = find(&settings.borrow_and_update());
     let Some(sink) = sink else {
         // It may be in settings that this process is about to load, or that another has.
         if timeout(ABOUT_TO_LOAD, settings.changed()).await.is_ok() {
@@ -83,7 +80,10 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
         tokio::select! {
             biased;
             () = engine.stopping.cancelled() => break,
-            _ = settings.changed() => break,
+            _ = settings.changed() => match find(&settings.borrow_and_update()) {
+                Some(sink) => pump.sink = sink,
+                None => break,
+            },
             Some(first) = pump.sends.join_next() => pump.record(first.ok()).await?,
             _ = log.changed(), if rest.wants_events => {}
             () = steered.woken() => {}
@@ -119,10 +119,8 @@ impl Pump {
         }
 
         let mut due = self.due(health, room, now).await?;
-        let runs_dry = match health.is_down() {
-            true => due.iter().all(|probe| probe.attempts > 0),
-            false => due.len() < room,
-        };
+        // A newer event makes a better probe than one that has failed before.
+        let runs_dry = health.is_down() || due.len() < room;
         let last = reader.log_bounds().await?.last;
         let is_behind = runs_dry && stored.read_to < last;
         if is_behind && self.next_page_at <= now {
@@ -130,9 +128,14 @@ impl Pump {
             due = self.due(health, room, now).await?;
         }
         let has_room_left = due.len() < room;
-        due.into_iter()
-            .for_each(|delivery| self.send(delivery, health.is_down()));
-
+        for delivery in due {
+            let turn = match health.is_down() {
+                false => Turn::Due,
+                true if delivery.due_at > Some(now) => Turn::EarlyProbe,
+                true => Turn::Probe,
+            };
+            self.send(delivery, turn);
+        }
         let next_retry = if has_room_left {
             reader.next_retry(&self.sink.name, now).await?
         } else {
@@ -196,7 +199,7 @@ impl Pump {
         Ok(())
     }
 
-    fn send(&mut self, delivery: Delivery, was_probe: bool) {
+    fn send(&mut self, delivery: Delivery, turn: Turn) {
         let (engine, sink) = (self.engine.clone(), self.sink.clone());
         self.busy.insert(delivery.event.subject.clone());
         self.sends.spawn(async move {
@@ -215,7 +218,7 @@ impl Pump {
             Sent {
                 attempt,
                 retry_after,
-                was_probe,
+                turn,
             }
         });
     }
@@ -235,17 +238,14 @@ impl Pump {
         for Sent {
             attempt,
             retry_after,
-            was_probe,
+            turn,
         } in &sent
         {
             self.busy.remove(&attempt.subject);
-            match stored.health.record(
-                policy,
-                attempt.clone(),
-                *retry_after,
-                *was_probe,
-                rand::random(),
-            ) {
+            match stored
+                .health
+                .record(policy, attempt.clone(), *retry_after, *turn, rand::random())
+            {
                 Fate::Done => done.push(attempt.sequence),
                 Fate::RetryAt(time) => change.tx.fail_delivery(name, attempt, Some(time)).await?,
                 Fate::Dead => {
@@ -255,6 +255,10 @@ impl Pump {
                 }
                 Fate::Kept => {}
             }
+        }
+        if before.0 && !stored.health.is_down() {
+            // What failed while it was down need not sit out its pause.
+            change.tx.hasten_deliveries(name).await?;
         }
         change.tx.remove_deliveries(name, &done).await?;
         change

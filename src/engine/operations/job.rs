@@ -71,6 +71,13 @@ async fn step(
     if *operation != before {
         change.tx.update_operation(operation).await?;
         change.wake(&operation.id);
+        for rollout in operation
+            .rollouts
+            .iter()
+            .filter(|_| operation.version != before.version)
+        {
+            change.schedule(JobKind::Rollout.of(rollout));
+        }
     }
     if operation.state != before.state {
         change.announce_operation(operation, &runs)?;

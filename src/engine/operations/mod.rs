@@ -7,7 +7,7 @@ mod upload;
 
 use tokio::time::{Instant, sleep_until};
 
-pub(super) use self::job::work;
+pub(super) use self::{job::work, start::Basis};
 use super::{Engine, Error, Result, change::Change, keys::require, page_size, runs::wait_deadline};
 use crate::{
     api,
@@ -134,7 +134,7 @@ async fn visible(reader: &mut Reader, caller: &Caller, id: &OperationId) -> Resu
         })
 }
 
-async fn last_runs(
+pub(super) async fn last_runs(
     reader: &mut Reader,
     operations: impl IntoIterator<Item = &Operation>,
 ) -> Result<Vec<Run>> {
@@ -178,7 +178,7 @@ impl Change<'_> {
         self.emit(
             kind,
             operation.id.as_str(),
-            &operation.place.workspace,
+            Some(&operation.place.workspace),
             &data,
         )
     }

@@ -5,8 +5,9 @@ use crate::{
     api,
     domain::{
         access::{Actor, Caller},
-        names::{OperationId, Place, WorkspaceRef},
-        operation::{Admission, Operation, Spec},
+        names::{OperationId, Place, RunId, WorkspaceRef},
+        operation::{Admission, Kind, Operation, Spec},
+        run::Observation,
     },
     engine::{
         Engine, Error, IdempotencyKey, Result, change::Change, keys::require, promptly, random_word,
@@ -33,7 +34,9 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut self.store.read()).await? {
             return Ok(answer);
         }
-        let place = promptly(self.find_workspace(caller, workspace)).await?;
+        let place = promptly(self.find_workspace(caller, workspace))
+            .await?
+            .place;
         let undone = promptly(self.undone_elsewhere(&place, &spec)).await?;
         let basis = if request.force {
             Basis::Forced
@@ -60,7 +63,7 @@ impl Engine {
         &self,
         caller: &Caller,
         workspace: &WorkspaceRef,
-    ) -> Result<Place> {
+    ) -> Result<tfe::Found> {
         let not_found = || {
             Error::NotFound(format!(
                 "there is no workspace {workspace} that both this token and runbell's TFE token may see"
@@ -74,7 +77,7 @@ impl Engine {
         let mut failure = None;
         for session in sessions {
             match session.workspace(workspace).await {
-                Ok(place) if caller.sees(&place.workspace) => return Ok(place),
+                Ok(found) if caller.sees(&found.place.workspace) => return Ok(found),
                 Ok(_) | Err(tfe::Error::NotFound) => failure = failure.or(Some(not_found())),
                 Err(error) => failure = Some(error.into()),
             }
@@ -148,11 +151,33 @@ impl Change<'_> {
                 return Ok((last, admission));
             }
         }
-        let id = format!("op-{}", random_word()).parse()?;
-        let operation = Operation::new(id, place, spec, by, self.now);
-        self.tx.add_operation(&operation).await?;
-        self.announce_operation(&operation, &[])?;
-        self.schedule(JobKind::Operation.of(&operation.id));
+        let operation = Operation::new(new_id()?, place, spec, by, self.now);
+        self.add_operation(&operation).await?;
         Ok((operation, Admission::Created))
     }
+
+    pub(in crate::engine) async fn adopt(
+        &mut self,
+        place: Place,
+        kind: Kind,
+        run: &RunId,
+        by: &Actor,
+    ) -> Result<Operation> {
+        let operation = Operation::adopting(new_id()?, place, kind, run.clone(), by, self.now);
+        self.observe(run, Observation::Adopted(operation.id.clone()))
+            .await?;
+        self.add_operation(&operation).await?;
+        Ok(operation)
+    }
+
+    async fn add_operation(&mut self, operation: &Operation) -> Result<()> {
+        self.tx.add_operation(operation).await?;
+        self.announce_operation(operation, &[])?;
+        self.schedule(JobKind::Operation.of(&operation.id));
+        Ok(())
+    }
+}
+
+fn new_id() -> Result<OperationId> {
+    Ok(format!("op-{}", random_word()).parse()?)
 }

@@ -39,7 +39,9 @@ impl Engine {
                 "send the configuration as a gzipped tar file".to_owned(),
             ));
         }
-        let place = promptly(self.find_workspace(caller, &query.workspace)).await?;
+        let place = promptly(self.find_workspace(caller, &query.workspace))
+            .await?
+            .place;
         let session = self.session(place.workspace.organization(), Priority::Person)?;
         let digest = hex::encode(Sha256::digest(&archive));
         let id = session

@@ -19,7 +19,7 @@ struct Attributes<'a> {
     auto_apply: bool,
     auto_apply_run_trigger: bool,
     execution_mode: &'a str,
-    tag_names: [&'a str; 0],
+    tag_names: &'a [String],
     permissions: Permissions,
 }
 
@@ -38,7 +38,7 @@ pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
         auto_apply: workspace.auto_apply,
         auto_apply_run_trigger: false,
         execution_mode: "remote",
-        tag_names: [],
+        tag_names: &workspace.tags,
         permissions: Permissions {
             can_queue_run: true,
             can_queue_apply: token.can_apply,

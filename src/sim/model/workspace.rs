@@ -24,6 +24,7 @@ pub struct Workspace {
     pub next_specs: VecDeque<RunSpec>,
     pub default_spec: RunSpec,
     pub variables: Vec<Variable>,
+    pub tags: Vec<String>,
     pub state: Option<State>,
     /// A test keeps its state, or its uploads, from being processed.
     pub outputs_held: bool,
@@ -110,6 +111,7 @@ impl World {
             next_specs: VecDeque::new(),
             default_spec: RunSpec::default(),
             variables: Vec::new(),
+            tags: Vec::new(),
             state: None,
             outputs_held: false,
             uploads_held: false,

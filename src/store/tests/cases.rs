@@ -25,7 +25,7 @@ fn event(subject: &str) -> NewEvent {
     NewEvent {
         kind: EventType::RunUpdated,
         subject: subject.to_owned(),
-        workspace: "acme/web".parse().unwrap(),
+        workspace: "acme/web".parse().ok(),
         data: to_raw_value(&subject).unwrap(),
     }
 }

@@ -164,6 +164,55 @@ async fn a_double_or_stale_click_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_click_is_stale_even_if_only_tfe_knows_that_the_run_has_moved() {
+    let chat = Chat::start(&[]).await;
+    let spec = RunSpec::auto_apply()
+        .hold_at(Status::Planning)
+        .hold_at(Status::Applying);
+    let run = chat.rig.sim.start_run(WEB, spec.lose(Status::Applying));
+    let planning = chat.until_message("planning").await;
+    chat.rig.sim.release(run).unwrap();
+    in_time(
+        "the apply",
+        chat.rig.sim.until_status(run, Status::Applying),
+    )
+    .await
+    .unwrap();
+    chat.click("UBOSS", &planning, "Cancel").await;
+    chat.assert_told("UBOSS", "has moved on to `applying`")
+        .await;
+    assert_eq!(chat.rig.posts_to("/actions/"), 0);
+}
+
+#[tokio::test]
+async fn a_message_gets_its_plan_once_tfe_answers_again() {
+    let chat = Chat::start(&[]).await;
+    chat.rig.sim.set_outage(true);
+    let (_, bare) = waiting(&chat, WEB, RunSpec::default()).await;
+    assert!(!bare.body().to_string().contains("1 to add"));
+    chat.rig.sim.set_outage(false);
+    eventually("the plan", async || {
+        chat.posts()[0].body().to_string().contains("1 to add")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_group_that_cannot_be_listed_forbids_only_in_its_own_workspaces() {
+    let rules = "[
+        { groups = ['SGONE'], workspaces = ['acme/db'], scopes = ['approve'], forbid_own_runs = true },
+        { users = ['UDEV'], scopes = ['approve'] },
+    ]";
+    let chat = Chat::start(&[("SLACK__APPROVERS", rules)]).await;
+    for workspace in ["acme/db", WEB] {
+        let (_, post) = waiting(&chat, workspace, RunSpec::default()).await;
+        chat.click("UDEV", &post, "Approve").await;
+    }
+    chat.assert_told("UDEV", "cannot tell whose").await;
+    chat.until_message("acme/web: applied").await;
+}
+
+#[tokio::test]
 async fn a_rule_can_forbid_ones_own_run_and_then_refuses_an_unknown_author() {
     let rules = "[
         { users = ['UDEV', 'UOPS'], scopes = ['approve', 'operate'], forbid_own_runs = true },

@@ -1,0 +1,192 @@
+//! Rollouts, and the requests about them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Kind, OperationId, OperationRequest, Organization, PageStart, Reason, RolloutId, RunId, State,
+    StepState, Workspace,
+};
+use crate::domain::rollout;
+
+/// Any further field is an operation's option, and the default for every step.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct RolloutRequest {
+    pub kind: Kind,
+    /// The most steps in flight; 10 by default.
+    #[schema(minimum = 1)]
+    pub max_parallel: Option<u32>,
+    /// When more steps than this have failed, no more start. By default there is no limit.
+    pub max_failures: Option<u32>,
+    /// Check it and answer with its steps, but start nothing.
+    pub dry_run: bool,
+    /// Where to look for the steps' tags.
+    pub organization: Option<Organization>,
+    #[serde(alias = "step")]
+    pub steps: Vec<StepRequest>,
+    /// They are typed once a step's have been laid over them.
+    #[serde(flatten)]
+    pub options: BTreeMap<String, Value>,
+}
+
+/// Any further field is an operation's option.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct StepRequest {
+    /// For other steps' `after`.
+    pub name: Option<String>,
+    /// `org/name`, an id, or a pattern such as `org/service-*`.
+    pub workspace: Option<String>,
+    /// Only the workspaces that have this tag.
+    pub tag: Option<String>,
+    pub organization: Option<Organization>,
+    /// Steps' names, or workspaces and patterns within this rollout.
+    pub after: Vec<String>,
+    #[serde(flatten)]
+    pub options: BTreeMap<String, Value>,
+}
+
+impl RolloutRequest {
+    /// The step's options over the rollout's. One file serves every kind of rollout, so those
+    /// that this kind does not take are left out.
+    pub fn operation_for(&self, step: &StepRequest) -> Result<OperationRequest, String> {
+        let merged: Map<_, _> = self
+            .options
+            .clone()
+            .into_iter()
+            .chain(step.options.clone())
+            .collect();
+        if let Some(field) = ["kind", "workspace"]
+            .into_iter()
+            .find(|field| merged.contains_key(*field))
+        {
+            return Err(format!(
+                "{field}: `kind` is the whole rollout's, and `workspace` one step's"
+            ));
+        }
+        let mut request: OperationRequest =
+            serde_path_to_error::deserialize(merged).map_err(|error| error.to_string())?;
+        request.kind = self.kind;
+        request.revision = request.revision.filter(|_| self.kind == Kind::Apply);
+        request.allow_missing_configuration &= self.kind == Kind::Destroy;
+        request
+            .replace
+            .retain(|_| matches!(self.kind, Kind::Apply | Kind::Plan));
+        Ok(request)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Rollout {
+    pub id: RolloutId,
+    pub kind: Kind,
+    /// `waiting` when nothing can move without a person.
+    pub state: State,
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    pub max_parallel: u32,
+    pub max_failures: Option<u32>,
+    /// How many steps are in each state that any is in.
+    pub counts: BTreeMap<StepState, usize>,
+    /// By wave. Empty in a list, and in the events of a rollout of more than 50 while it runs.
+    pub steps: Vec<RolloutStep>,
+    pub created_by: String,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// Rises whenever a step moves.
+    pub version: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RolloutStep {
+    pub workspace: Workspace,
+    /// The steps that it waits for. In a destroy, those are the ones that depend on it.
+    pub after: Vec<Workspace>,
+    /// From 1. A step starts when its own `after` have succeeded, not with its wave.
+    pub wave: u32,
+    pub state: StepState,
+    pub operation: Option<OperationId>,
+    pub run: Option<RunId>,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+}
+
+impl Rollout {
+    pub fn summary(it: &rollout::Rollout) -> Self {
+        let mut counts = BTreeMap::new();
+        it.steps
+            .iter()
+            .for_each(|step| *counts.entry(step.progress.state).or_default() += 1);
+        Self {
+            id: it.id.clone(),
+            kind: it.kind,
+            state: it.state,
+            is_final: it.state.is_final(),
+            max_parallel: it.max_parallel,
+            max_failures: it.max_failures,
+            counts,
+            steps: Vec::new(),
+            created_by: it.created_by.clone(),
+            created_at: it.created_at,
+            updated_at: it.updated_at,
+            finished_at: it.finished_at,
+            version: it.version,
+        }
+    }
+
+    pub fn with_steps(it: &rollout::Rollout) -> Self {
+        let workspace = |index: &usize| Some(it.steps.get(*index)?.place.workspace.clone());
+        let step = |step: &rollout::Step| RolloutStep {
+            workspace: step.place.workspace.clone(),
+            after: step.waits_for.iter().filter_map(workspace).collect(),
+            wave: step.wave,
+            state: step.progress.state,
+            operation: step.progress.operation.clone(),
+            run: step.progress.run.clone(),
+            reason: step.progress.reason,
+            detail: step.progress.detail.clone(),
+        };
+        Self {
+            steps: it.steps.iter().map(step).collect(),
+            ..Self::summary(it)
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RolloutsQuery {
+    /// At most 100. A token with a workspace limit can get fewer on a page that is not the last.
+    #[param(minimum = 1)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<PageStart>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RolloutPage {
+    /// Newest first.
+    pub rollouts: Vec<Rollout>,
+    /// Null on the last page.
+    pub next: Option<PageStart>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct WaitedRollout {
+    pub reached: bool,
+    pub rollout: Rollout,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resume {
+    /// Runs that people started in TFE, each to be taken as its workspace's step.
+    pub adopt: Vec<RunId>,
+}

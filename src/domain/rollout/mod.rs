@@ -1,0 +1,272 @@
+//! Rollouts: a stored graph of operations.
+
+pub mod graph;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    access::{Actor, Caller},
+    names::{OperationId, Place, RolloutId, RunId},
+    operation::{Cancellation, Kind, Operation, Reason, Spec, State},
+    run::Run,
+    status::Phase,
+};
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum StepState {
+    /// Its turn has not come.
+    #[default]
+    Pending,
+    /// Started, and waiting for its workspace, its requirements or a run slot.
+    Queued,
+    Running,
+    /// For a person.
+    Waiting,
+    Succeeded,
+    Failed,
+    Canceled,
+    Skipped,
+}
+
+impl StepState {
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Waiting)
+    }
+
+    /// Whether resuming would repeat it.
+    pub fn has_come_to_nothing(self) -> bool {
+        matches!(self, Self::Failed | Self::Canceled | Self::Skipped)
+    }
+}
+
+/// Stored as JSON: a new field needs a default, and none may be renamed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub id: RolloutId,
+    pub kind: Kind,
+    pub max_parallel: u32,
+    pub max_failures: Option<u32>,
+    /// Shared by the steps that one pattern stands for.
+    pub options: Vec<Options>,
+    /// Each comes after all that it waits for.
+    pub steps: Vec<Step>,
+    pub created_by: String,
+    /// Whoever started it, or last resumed it.
+    pub driver: Actor,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub version: u32,
+    pub state: State,
+    pub cancellation: Option<Cancellation>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub spec: Spec,
+    pub force: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub place: Place,
+    /// An index into the rollout's `options`.
+    pub options: usize,
+    /// Indexes of steps. For a destroy, these are the ones that depend on it.
+    pub waits_for: Vec<usize>,
+    pub wave: u32,
+    pub progress: Progress,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub state: StepState,
+    pub operation: Option<OperationId>,
+    /// The operation is somebody else's too, so it is not the rollout's to cancel.
+    pub is_shared: bool,
+    pub run: Option<RunId>,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+}
+
+impl Progress {
+    /// `runs` is searched for the operation's last.
+    pub fn follow(&mut self, operation: &Operation, runs: &[Run]) {
+        let id = operation.runs().next_back();
+        let is_queued = runs
+            .iter()
+            .any(|run| Some(&run.id) == id && run.phase == Phase::Queued);
+        self.state = match operation.state {
+            State::Pending => StepState::Queued,
+            State::Running if is_queued => StepState::Queued,
+            State::Running => StepState::Running,
+            State::Waiting => StepState::Waiting,
+            State::Succeeded => StepState::Succeeded,
+            State::Failed => StepState::Failed,
+            State::Canceled => StepState::Canceled,
+        };
+        (self.operation, self.run) = (Some(operation.id.clone()), id.cloned());
+        (self.reason, self.detail) = (operation.reason, operation.detail.clone());
+    }
+
+    pub fn end(&mut self, state: StepState, detail: impl ToString) {
+        (self.state, self.detail) = (state, Some(detail.to_string()));
+    }
+}
+
+impl Rollout {
+    pub fn is_seen_by(&self, caller: &Caller) -> bool {
+        self.steps
+            .iter()
+            .all(|step| caller.sees(&step.place.workspace))
+    }
+
+    pub fn count(&self, holds: impl Fn(StepState) -> bool) -> usize {
+        self.steps
+            .iter()
+            .filter(|step| holds(step.progress.state))
+            .count()
+    }
+
+    /// Skips the steps that can no longer run, and returns those to start now.
+    pub fn next_steps(&mut self) -> Vec<usize> {
+        let failures = self.count(|state| matches!(state, StepState::Failed | StepState::Canceled));
+        let halt = match &self.cancellation {
+            Some(it) => Some(format!("{} canceled the rollout", it.by)),
+            None => (self
+                .max_failures
+                .is_some_and(|most| failures > most as usize))
+            .then(|| "more steps have failed than max_failures allows".to_owned()),
+        };
+        let room = (self.max_parallel as usize).saturating_sub(self.count(StepState::is_in_flight));
+        let mut ready = Vec::new();
+        for index in 0..self.steps.len() {
+            let Some((earlier, [step, ..])) = self.steps.split_at_mut_checked(index) else {
+                break;
+            };
+            if step.progress.state != StepState::Pending {
+                continue;
+            }
+            let mut needed = step
+                .waits_for
+                .iter()
+                .filter_map(|other| earlier.get(*other));
+            let blocker = needed
+                .clone()
+                .find(|other| other.progress.state.has_come_to_nothing());
+            match blocker
+                .map(|other| format!("{} did not succeed", other.place.workspace))
+                .or(halt.clone())
+            {
+                Some(why) => step.progress.end(StepState::Skipped, why),
+                None if needed.all(|other| other.progress.state == StepState::Succeeded) => {
+                    ready.push(index)
+                }
+                None => {}
+            }
+        }
+        ready.truncate(room);
+        ready
+    }
+
+    /// Sets the state from the steps', and notes whether anything differs from `before`.
+    pub fn sum_up(&mut self, before: &Self, now: Timestamp) {
+        let any = |state| self.count(|it| it == state) > 0;
+        let is_over = !any(StepState::Pending) && self.count(StepState::is_in_flight) == 0;
+        self.state = match is_over {
+            true if self.count(StepState::has_come_to_nothing) == 0 => State::Succeeded,
+            true if any(StepState::Failed) && self.cancellation.is_none() => State::Failed,
+            true => State::Canceled,
+            false
+                if any(StepState::Waiting)
+                    && !any(StepState::Running)
+                    && !any(StepState::Queued) =>
+            {
+                State::Waiting
+            }
+            false => State::Running,
+        };
+        self.finished_at = is_over.then(|| self.finished_at.unwrap_or(now));
+        if self.state == State::Succeeded {
+            // They may be secret, and nothing is left to resume.
+            self.options
+                .iter_mut()
+                .for_each(|it| it.spec.variables.clear());
+        }
+        if self != before {
+            (self.version, self.updated_at) = (self.version.saturating_add(1), now);
+        }
+    }
+
+    /// Gives another turn to each step that has come to nothing.
+    pub fn resume(&mut self, driver: Actor) {
+        (self.driver, self.cancellation) = (driver, None);
+        for step in self
+            .steps
+            .iter_mut()
+            .filter(|step| step.progress.state.has_come_to_nothing())
+        {
+            step.progress = Progress::default();
+        }
+    }
+
+    /// The step whose result `run` can be, or why it can be none's.
+    pub fn step_for(&self, run: &Run) -> Result<usize, &'static str> {
+        let index = self
+            .steps
+            .iter()
+            .position(|step| step.place.id == run.facts.workspace_id);
+        let (index, step) = index
+            .and_then(|index| Some((index, self.steps.get(index)?)))
+            .ok_or("is in none of the rollout's workspaces")?;
+        let kind = run
+            .facts
+            .kind
+            .map(|it| match (it.plan_only, it.destroy, it.refresh_only) {
+                (true, ..) => Kind::Plan,
+                (_, true, _) => Kind::Destroy,
+                (.., true) => Kind::Refresh,
+                _ => Kind::Apply,
+            });
+        let faults = [
+            (
+                step.progress.state != StepState::Pending,
+                "belongs to a step that has succeeded or is under way",
+            ),
+            (
+                kind != Some(self.kind),
+                "is not the kind of run that the rollout makes",
+            ),
+            (
+                run.facts.created_at.as_second() < self.created_at.as_second(),
+                "is older than the rollout",
+            ),
+            (
+                run.is_final() && !matches!(run.phase, Phase::Applied | Phase::PlanFinished),
+                "has not succeeded",
+            ),
+        ];
+        faults
+            .into_iter()
+            .find(|(holds, _)| *holds)
+            .map_or(Ok(index), |(_, fault)| Err(fault))
+    }
+}

@@ -1,0 +1,344 @@
+//! Rollouts: `resolve` checks a request, and `job` carries the rollout on.
+//!
+//! A caller sees a rollout only if it sees every one of its workspaces.
+
+mod job;
+mod resolve;
+
+use tokio::time::{Instant, sleep_until};
+
+pub(super) use self::job::work;
+use self::resolve::Resolver;
+use super::{
+    Engine, Error, IdempotencyKey, Result, change::Change, keys::require, page_size, promptly,
+    random_word, runs::wait_deadline,
+};
+use crate::{
+    api,
+    domain::{
+        access::{Caller, Scope},
+        event::EventType,
+        names::{RolloutId, RunId},
+        operation::{Cancellation, State},
+        page::Page,
+        rollout::{Rollout, StepState},
+        run::Observation,
+    },
+    store::{JobKind, Reader},
+    tfe::Priority,
+};
+
+const DEFAULT_PARALLEL: u32 = 10;
+/// A larger rollout that waits at every step would fill the log with copies of itself.
+const MOST_STEPS_IN_EVERY_EVENT: usize = 50;
+
+impl Engine {
+    pub async fn start_rollout(
+        &self,
+        caller: &Caller,
+        request: api::RolloutRequest,
+        key: &IdempotencyKey,
+    ) -> Result<api::Rollout> {
+        require(caller, Scope::Operate)?;
+        if request.max_parallel == Some(0) {
+            return Err(Error::Invalid(
+                "max_parallel: make it at least 1".to_owned(),
+            ));
+        }
+        let replay = key.of(caller, &request)?;
+        if let Some(answer) = replay.first_answer(&mut self.store.read()).await? {
+            return Ok(answer);
+        }
+        if !request.dry_run {
+            self.require_writes()?;
+        }
+        let (options, steps) = promptly(Resolver::new(self, caller, &request).resolve()).await?;
+        let (name, now) = (
+            if request.dry_run {
+                "dry-run".to_owned()
+            } else {
+                random_word()
+            },
+            jiff::Timestamp::now(),
+        );
+        let rollout = Rollout {
+            id: format!("ro-{name}").parse()?,
+            kind: request.kind,
+            max_parallel: request.max_parallel.unwrap_or(DEFAULT_PARALLEL),
+            max_failures: request.max_failures,
+            options,
+            steps,
+            created_by: caller.name.clone(),
+            driver: caller.actor(),
+            created_at: now,
+            updated_at: now,
+            finished_at: None,
+            version: 1,
+            state: State::Pending,
+            cancellation: None,
+        };
+        let answer = api::Rollout::with_steps(&rollout);
+        if request.dry_run {
+            return Ok(answer);
+        }
+
+        let mut change = Change::begin(self).await?;
+        if let Some(answer) = replay.first_answer(&mut change.tx).await? {
+            return Ok(answer);
+        }
+        change.tx.save_rollout(&rollout).await?;
+        change.emit(
+            EventType::Rollout(rollout.state),
+            rollout.id.as_str(),
+            None,
+            &answer,
+        )?;
+        change.schedule(JobKind::Rollout.of(&rollout.id));
+        replay.remember(&mut change, &answer).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+
+    pub async fn rollout(&self, caller: &Caller, id: &RolloutId) -> Result<api::Rollout> {
+        require(caller, Scope::Read)?;
+        Ok(api::Rollout::with_steps(
+            &visible(&mut self.store.read(), caller, id).await?,
+        ))
+    }
+
+    pub async fn list_rollouts(
+        &self,
+        caller: &Caller,
+        query: api::RolloutsQuery,
+    ) -> Result<api::RolloutPage> {
+        require(caller, Scope::Read)?;
+        let limit = page_size(query.limit, 100)?;
+        let found = self
+            .store
+            .read()
+            .list_rollouts(query.cursor.as_ref(), limit + 1)
+            .await?;
+        let page = Page::cut(found, limit, |it| (it.created_at, it.id.to_string()));
+        let seen = page.items.iter().filter(|it| it.is_seen_by(caller));
+        Ok(api::RolloutPage {
+            rollouts: seen.map(api::Rollout::summary).collect(),
+            next: page.next,
+        })
+    }
+
+    pub async fn wait_for_rollout(
+        &self,
+        caller: &Caller,
+        id: &RolloutId,
+        query: api::OperationWaitQuery,
+    ) -> Result<api::WaitedRollout> {
+        require(caller, Scope::Read)?;
+        let deadline = wait_deadline(query.timeout);
+        let mut subscription = self.signals.subjects.subscribe(id.as_str());
+        loop {
+            let rollout = visible(&mut self.store.read(), caller, id).await?;
+            let reached = query.until.is_reached_in(rollout.state);
+            let has_moved = query
+                .after_version
+                .is_some_and(|seen| rollout.version > seen);
+            if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
+                return Ok(api::WaitedRollout {
+                    reached,
+                    rollout: api::Rollout::with_steps(&rollout),
+                });
+            }
+            let in_flight = rollout
+                .steps
+                .iter()
+                .filter(|step| step.progress.state.is_in_flight());
+            let ids: Vec<_> = in_flight.flat_map(|step| &step.progress.run).collect();
+            let wake_at = self
+                .watch(&self.store.read().runs(&ids).await?, deadline)
+                .await?;
+            tokio::select! {
+                () = subscription.woken() => {}
+                () = sleep_until(wake_at) => {}
+                () = self.stopping.cancelled() => {}
+            }
+        }
+    }
+
+    /// Returns at once; the rollout ends when the steps in flight have.
+    pub async fn cancel_rollout(
+        &self,
+        caller: &Caller,
+        id: &RolloutId,
+        remark: api::Remark,
+    ) -> Result<api::Rollout> {
+        require(caller, Scope::Operate)?;
+        let comment = remark.into_comment().map_err(Error::Invalid)?;
+        let mut change = Change::begin(self).await?;
+        let before = visible(&mut change.tx, caller, id).await?;
+        if before.state.is_final() && before.cancellation.is_none() {
+            return Err(Error::Conflict(format!(
+                "{id} has already ended: it is `{}`",
+                before.state
+            )));
+        }
+        let mut rollout = before.clone();
+        rollout.cancellation.get_or_insert(Cancellation {
+            by: caller.name.clone(),
+            via: caller.via,
+            comment,
+        });
+        // Here and not in the job, so that no step is confirmed after this is acknowledged.
+        job::follow_operations(&mut change, &mut rollout).await?;
+        let answer = change.hand_over(rollout, &before).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+
+    pub async fn resume_rollout(
+        &self,
+        caller: &Caller,
+        id: &RolloutId,
+        resume: api::Resume,
+        key: &IdempotencyKey,
+    ) -> Result<api::Rollout> {
+        require(caller, Scope::Operate)?;
+        self.require_writes()?;
+        visible(&mut self.store.read(), caller, id).await?;
+        for run in &resume.adopt {
+            promptly(self.refresh(caller, run)).await?;
+        }
+
+        let (replay, mut change) = (key.of(caller, &(id, &resume))?, Change::begin(self).await?);
+        if let Some(answer) = replay.first_answer(&mut change.tx).await? {
+            return Ok(answer);
+        }
+        let before = visible(&mut change.tx, caller, id).await?;
+        if before.cancellation.is_some() && !before.state.is_final() {
+            return Err(Error::Conflict(format!("{id} is still being canceled")));
+        }
+        if before.count(StepState::has_come_to_nothing) == 0 && resume.adopt.is_empty() {
+            return Err(Error::Conflict(format!(
+                "{id} has no step to repeat: it is `{}`",
+                before.state
+            )));
+        }
+        let mut rollout = before.clone();
+        rollout.resume(caller.actor());
+        for step in rollout
+            .steps
+            .iter()
+            .filter(|step| step.progress.state == StepState::Pending)
+        {
+            let mut scopes = rollout
+                .options
+                .get(step.options)
+                .into_iter()
+                .flat_map(|it| it.spec.scopes());
+            scopes.try_for_each(|scope| require(caller, scope))?;
+        }
+        change.adopt_runs(&mut rollout, &resume.adopt).await?;
+        let answer = change.hand_over(rollout, &before).await?;
+        replay.remember(&mut change, &answer).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+
+    /// Only a read tells what kind of run it is.
+    async fn refresh(&self, caller: &Caller, id: &RunId) -> Result<()> {
+        let run = self.known_run(caller, id).await?;
+        let fresh = self
+            .session(run.workspace.organization(), Priority::Person)?
+            .run(id)
+            .await?;
+        self.record(vec![(
+            id.clone(),
+            Observation::read(fresh, Some(run.version)),
+        )])
+        .await
+    }
+}
+
+async fn visible(reader: &mut Reader, caller: &Caller, id: &RolloutId) -> Result<Rollout> {
+    let rollout = reader.rollout(id).await?.filter(|it| it.is_seen_by(caller));
+    rollout.ok_or_else(|| {
+        Error::NotFound(format!(
+            "no rollout {id} is known in the workspaces that this token may see"
+        ))
+    })
+}
+
+impl Change<'_> {
+    async fn save_rollout(&mut self, rollout: &mut Rollout, before: &Rollout) -> Result<()> {
+        rollout.sum_up(before, self.now);
+        if rollout != before {
+            self.tx.save_rollout(rollout).await?;
+            self.wake(&rollout.id);
+        }
+        if rollout.state != before.state {
+            let is_whole =
+                rollout.state.is_final() || rollout.steps.len() <= MOST_STEPS_IN_EVERY_EVENT;
+            let data = if is_whole {
+                api::Rollout::with_steps(rollout)
+            } else {
+                api::Rollout::summary(rollout)
+            };
+            self.emit(
+                EventType::Rollout(rollout.state),
+                rollout.id.as_str(),
+                None,
+                &data,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Saves a caller's change, and has the job take it from there.
+    async fn hand_over(&mut self, mut rollout: Rollout, before: &Rollout) -> Result<api::Rollout> {
+        self.save_rollout(&mut rollout, before).await?;
+        self.schedule(JobKind::Rollout.of(&rollout.id));
+        Ok(api::Rollout::with_steps(&rollout))
+    }
+
+    async fn adopt_runs(&mut self, rollout: &mut Rollout, ids: &[RunId]) -> Result<()> {
+        let mut adopted = Vec::new();
+        for id in ids {
+            let refuse = |why: &str| Error::Conflict(format!("{id} cannot be adopted: it {why}"));
+            let run = self
+                .run(id)
+                .await?
+                .cloned()
+                .ok_or_else(|| refuse("is not known"))?;
+            let index = rollout.step_for(&run).map_err(refuse)?;
+            if let Some(owner) = run.operation()
+                && self
+                    .tx
+                    .operation(&owner)
+                    .await?
+                    .is_some_and(|it| !it.state.is_final())
+            {
+                return Err(refuse("belongs to an operation that is under way"));
+            }
+            if let Some(step) = rollout.steps.get_mut(index) {
+                let operation = self
+                    .adopt(step.place.clone(), rollout.kind, id, &rollout.driver)
+                    .await?;
+                self.enlist(operation, &rollout.id, &mut step.progress)
+                    .await?;
+                adopted.push(index);
+            }
+        }
+        let steps = || rollout.steps.iter().enumerate();
+        for (_, step) in steps().filter(|(index, _)| adopted.contains(index)) {
+            let mut needed = steps()
+                .filter(|(index, _)| step.waits_for.contains(index) && !adopted.contains(index));
+            if let Some((_, other)) =
+                needed.find(|(_, other)| other.progress.state != StepState::Succeeded)
+            {
+                let (own, other) = (&step.place.workspace, &other.place.workspace);
+                return Err(Error::Conflict(format!(
+                    "{own} comes after {other}, which has not succeeded; adopt a run of that too"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Rollouts.
+
+use axum::{Json, extract::State, http::StatusCode};
+
+use super::{
+    App,
+    extract::{Id, JsonBody, Query},
+    problem::Result,
+};
+use crate::{
+    api::{self, RolloutId},
+    domain::access::Caller,
+    engine::IdempotencyKey,
+};
+
+/// Start a rollout
+///
+/// Cycles, unknown workspaces and missing rights are all reported before any run starts.
+#[utoipa::path(
+    post, path = "/v1/rollouts", tag = "rollouts",
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first answer")),
+    request_body = api::RolloutRequest,
+    responses(
+        (status = 201, description = "The new rollout", body = api::Rollout),
+        (status = 200, description = "What a dry run would start", body = api::Rollout),
+        (status = 409, description = "runbell has no TFE token"),
+        (status = 422, description = "The idempotency key belongs to another request"),
+        (status = 502, description = "TFE could not be asked about the workspaces"),
+    ),
+)]
+pub async fn start_rollout(
+    State(app): State<App>,
+    caller: Caller,
+    key: IdempotencyKey,
+    JsonBody(request): JsonBody<api::RolloutRequest>,
+) -> Result<(StatusCode, Json<api::Rollout>)> {
+    let status = if request.dry_run {
+        StatusCode::OK
+    } else {
+        StatusCode::CREATED
+    };
+    Ok((
+        status,
+        Json(app.engine.start_rollout(&caller, request, &key).await?),
+    ))
+}
+
+/// List rollouts
+#[utoipa::path(
+    get, path = "/v1/rollouts", tag = "rollouts",
+    params(api::RolloutsQuery),
+    responses((status = 200, description = "A page of rollouts, without their steps", body = api::RolloutPage)),
+)]
+pub async fn list_rollouts(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<api::RolloutsQuery>,
+) -> Result<Json<api::RolloutPage>> {
+    Ok(Json(app.engine.list_rollouts(&caller, query).await?))
+}
+
+/// Read a rollout
+#[utoipa::path(
+    get, path = "/v1/rollouts/{id}", tag = "rollouts",
+    params(("id" = RolloutId, Path)),
+    responses((status = 200, description = "The rollout", body = api::Rollout)),
+)]
+pub async fn read_rollout(
+    State(app): State<App>,
+    caller: Caller,
+    Id(id): Id<RolloutId>,
+) -> Result<Json<api::Rollout>> {
+    Ok(Json(app.engine.rollout(&caller, &id).await?))
+}
+
+/// Wait for a rollout
+#[utoipa::path(
+    get, path = "/v1/rollouts/{id}/wait", tag = "rollouts",
+    params(("id" = RolloutId, Path), api::OperationWaitQuery),
+    responses((status = 200, description = "The rollout as it stands", body = api::WaitedRollout)),
+)]
+pub async fn wait_for_rollout(
+    State(app): State<App>,
+    caller: Caller,
+    Id(id): Id<RolloutId>,
+    Query(query): Query<api::OperationWaitQuery>,
+) -> Result<Json<api::WaitedRollout>> {
+    Ok(Json(
+        app.engine.wait_for_rollout(&caller, &id, query).await?,
+    ))
+}
+
+/// Cancel a rollout
+///
+/// No more steps start, and those in flight are canceled.
+#[utoipa::path(
+    post, path = "/v1/rollouts/{id}/cancel", tag = "rollouts",
+    params(("id" = RolloutId, Path)),
+    request_body = Option<api::Remark>,
+    responses(
+        (status = 202, description = "The cancellation is stored", body = api::Rollout),
+        (status = 409, description = "It has already ended"),
+    ),
+)]
+pub async fn cancel_rollout(
+    State(app): State<App>,
+    caller: Caller,
+    Id(id): Id<RolloutId>,
+    JsonBody(remark): JsonBody<api::Remark>,
+) -> Result<(StatusCode, Json<api::Rollout>)> {
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(app.engine.cancel_rollout(&caller, &id, remark).await?),
+    ))
+}
+
+/// Resume a rollout
+///
+/// It repeats only the steps that failed, were canceled or were skipped.
+#[utoipa::path(
+    post, path = "/v1/rollouts/{id}/resume", tag = "rollouts",
+    params(
+        ("id" = RolloutId, Path),
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first answer"),
+    ),
+    request_body = Option<api::Resume>,
+    responses(
+        (status = 202, description = "It is under way again", body = api::Rollout),
+        (status = 409, description = "There is nothing to repeat, or a run cannot be adopted"),
+        (status = 422, description = "The idempotency key belongs to another request"),
+        (status = 502, description = "TFE could not be asked about a run"),
+    ),
+)]
+pub async fn resume_rollout(
+    State(app): State<App>,
+    caller: Caller,
+    Id(id): Id<RolloutId>,
+    key: IdempotencyKey,
+    JsonBody(resume): JsonBody<api::Resume>,
+) -> Result<(StatusCode, Json<api::Rollout>)> {
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(
+            app.engine
+                .resume_rollout(&caller, &id, resume, &key)
+                .await?,
+        ),
+    ))
+}
