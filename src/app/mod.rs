@@ -1,8 +1,12 @@
 //! Wiring, start-up and shutdown.
 
 mod admin_token;
+mod backup;
+mod connect;
 mod demo;
+mod doctor;
 mod logging;
+mod outside;
 mod reload;
 mod service;
 
@@ -12,16 +16,24 @@ use anyhow::Context;
 use futures_util::{FutureExt, Stream, StreamExt, future::select, stream};
 
 use self::service::Service;
-pub use self::{admin_token::find as find_admin_token, demo::demo};
+pub use self::{
+    admin_token::find as find_admin_token,
+    backup::backup,
+    connect::connect,
+    demo::demo,
+    doctor::{Finding, Level, Observer, doctor},
+};
 use crate::config::{Environment, Settings};
 pub use crate::{
     config::{DEFAULT_PORT, Error as SettingsError, read_table as read_toml},
+    domain::{coverage::Selection, glob::NamePattern},
+    engine::fleet::{Aim, Connected, Connection},
     sim::{Args as SimArgs, run as simulate},
 };
 
 /// Runs the service until a signal stops it.
 pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
-    let settings = Settings::load(settings_file, &Environment::of_process())?;
+    let settings = load_settings(settings_file)?;
     logging::start(settings.log_format, settings.log_level);
     let stop = stop_signal().context("cannot listen for signals")?;
     let hangups = hangups().context("cannot listen for signals")?;
@@ -33,6 +45,10 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
     service
         .run_until(select(pin!(stop), pin!(reloads)).map(drop))
         .await
+}
+
+fn load_settings(file: Option<&Path>) -> Result<Settings, SettingsError> {
+    Settings::load(file, &Environment::of_process())
 }
 
 /// Listens from now, not from the first poll, so that a signal during start-up is not fatal.

@@ -5,17 +5,17 @@ use std::{mem::take, path::Path, sync::Arc};
 use anyhow::ensure;
 use url::Url;
 
-use super::admin_token;
+use super::{admin_token, load_settings};
 use crate::{
-    config::{Environment, Settings},
-    engine::{Keys, Reloadable},
+    config::Settings,
+    engine::{Keys, Reloadable, Sink},
     http::App,
     sinks,
     slack::Slack,
 };
 
-/// Takes them out of the settings, and does everything with them that can fail.
-pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Arc<Slack>>)> {
+/// Takes them out of the settings. Each Slack channel is a sink too.
+pub fn sinks(settings: &mut Settings) -> anyhow::Result<(Vec<Sink>, Option<Arc<Slack>>)> {
     let mut sinks: Vec<_> = take(&mut settings.sinks)
         .into_iter()
         .map(sinks::build)
@@ -35,6 +35,12 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
         );
         sinks.push(channel);
     }
+    Ok((sinks, slack))
+}
+
+/// Takes them out of the settings, and does everything with them that can fail.
+pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Arc<Slack>>)> {
+    let (sinks, slack) = sinks(settings)?;
     if settings.tokens.is_empty() {
         settings
             .tokens
@@ -53,7 +59,7 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
 
 pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, tfe_address: &Url) {
     let reload = async {
-        let mut settings = Settings::load(file, &Environment::of_process())?;
+        let mut settings = load_settings(file)?;
         // The new host's token must not go to the old one.
         ensure!(
             settings.tfe.address == *tfe_address,

@@ -3,19 +3,18 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, bail};
-use reqwest::{Certificate, ClientBuilder, Proxy};
+
 use tokio::{
     net::{TcpListener, TcpSocket},
-    task::{JoinHandle, JoinSet},
+    task::JoinSet,
 };
 
-use super::reload;
+use super::{outside, reload};
 use crate::{
-    config::{self, Database, Settings},
+    config::Settings,
     engine::{Engine, Parts},
     http, slack,
-    store::{Location, Store},
-    tfe,
+    store::Store,
 };
 
 /// How long requests in flight get to finish at shutdown.
@@ -25,7 +24,7 @@ pub struct Service {
     pub address: SocketAddr,
     pub app: http::App,
     store: Store,
-    server: JoinHandle<()>,
+    servers: JoinSet<()>,
     tasks: JoinSet<()>,
 }
 
@@ -33,17 +32,25 @@ impl Service {
     /// Makes no call to TFE, so it starts while TFE is down.
     pub async fn start(mut settings: Settings) -> anyhow::Result<Self> {
         // Bound before any catch-up begins, so that no run falls between the two.
-        let listener = listen(settings.listen).with_context(|| {
-            format!(
-                "listen: cannot use {} (free it, or choose another)",
-                settings.listen
-            )
-        })?;
+        let listener = listen("listen", settings.listen)?;
+        let hooks = settings
+            .hooks_listen
+            .map(|it| listen("hooks_listen", it))
+            .transpose()?;
         let address = listener.local_addr()?;
-        let tfe = tfe_client(&settings.tfe, settings.read_only)?;
+        let hooks_address = hooks.as_ref().map(TcpListener::local_addr).transpose()?;
+        let webhook_url = settings.webhook_url().map_or_else(
+            |_| format!("http://{}/hooks/tfe", hooks_address.unwrap_or(address)),
+            String::from,
+        );
+        log_tfe(&settings);
+        let tfe = outside::tfe_client(&settings)?;
         let webhook_secrets = settings.tfe.webhook_secrets.len();
         let (reloadable, slack) = reload::prepare(&mut settings)?;
-        let store = open(settings.database).await?;
+        let location = outside::location(&settings.database);
+        let store = Store::open(&location)
+            .await
+            .map_err(|error| outside::cannot_open(&location, &error))?;
 
         let parts = Parts {
             store: store.clone(),
@@ -61,18 +68,18 @@ impl Service {
             read_timeout: settings.read_timeout,
         };
         slack::spawn(&app.engine, &app.slack, &mut tasks);
-        let server = tokio::spawn(http::serve(listener, app.clone()));
-
-        let public = settings
-            .public_url
-            .map_or_else(|| format!("http://{address}"), String::from);
-        let webhook_url = format!("{}/hooks/tfe", public.trim_end_matches('/'));
-        tracing::info!(%address, %webhook_url, webhook_secrets, "listening");
+        let mut servers = JoinSet::new();
+        servers.spawn(http::serve(listener, http::whole(), app.clone()));
+        if let Some(listener) = hooks {
+            servers.spawn(http::serve(listener, http::hooks_alone(), app.clone()));
+        }
+        let hooks_address = hooks_address.map(tracing::field::display);
+        tracing::info!(%address, hooks_address, %webhook_url, webhook_secrets, "listening");
         Ok(Self {
             address,
             app,
             store,
-            server,
+            servers,
             tasks,
         })
     }
@@ -86,7 +93,7 @@ impl Service {
         tracing::info!("stopping");
         self.app.engine.stopping.cancel();
         let _ = tokio::time::timeout(GRACE, async {
-            tokio::join!(self.server, self.app.engine.drained())
+            tokio::join!(self.servers.join_all(), self.app.engine.drained())
         })
         .await;
         self.tasks.shutdown().await;
@@ -98,7 +105,12 @@ impl Service {
     }
 }
 
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+fn listen(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    bind(address)
+        .with_context(|| format!("{key}: cannot use {address} (free it, or choose another)"))
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() {
         TcpSocket::new_v4()?
     } else {
@@ -110,53 +122,14 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-async fn open(database: Database) -> anyhow::Result<Store> {
-    let (name, location) = match database {
-        Database::Sqlite(path) => (path.display().to_string(), Location::Sqlite(path)),
-        Database::Postgres(url) => (
-            "the PostgreSQL database".to_owned(),
-            Location::Postgres(url),
-        ),
-    };
-    let store = Store::open(&location).await;
-    store.map_err(|error| anyhow::anyhow!("database: cannot open {name}: {error}"))
-}
-
-fn tfe_client(settings: &config::Tfe, read_only: bool) -> anyhow::Result<tfe::Client> {
-    let address = &settings.address;
-    match (&settings.token, settings.organization_tokens.len()) {
+fn log_tfe(Settings { tfe, read_only, .. }: &Settings) {
+    match (&tfe.token, tfe.organization_tokens.len()) {
         (None, 0) => tracing::warn!(
             "no TFE API token: runs are followed by webhook alone, and silent ones are marked stale"
         ),
         (token, organization_tokens) => {
             let token_from = token.as_ref().map(|token| token.origin.as_str());
-            tracing::info!(%address, token_from, organization_tokens, read_only, "following TFE");
+            tracing::info!(address = %tfe.address, token_from, organization_tokens, read_only, "following TFE");
         }
     }
-    let client = http_client(settings).and_then(|http| {
-        tfe::Client::new(tfe::Options {
-            http,
-            address: address.clone(),
-            calls_per_second: settings.calls_per_second,
-            run_lists_per_minute: settings.run_lists_per_minute,
-            read_only,
-        })
-    });
-    client.context(
-        "tfe: cannot set up the client (check ca_file, proxy and the system's certificates)",
-    )
-}
-
-fn http_client(settings: &config::Tfe) -> reqwest::Result<ClientBuilder> {
-    let pem = settings.ca_certificates.as_deref().unwrap_or_default();
-    let http = ClientBuilder::new()
-        .timeout(settings.timeout)
-        // Sooner, so that a write that never left is not mistaken for one with no answer.
-        .connect_timeout(settings.timeout / 2)
-        .tls_certs_merge(Certificate::from_pem_bundle(pem)?);
-    Ok(match &settings.proxy {
-        config::Proxy::FromEnvironment => http,
-        config::Proxy::None => http.no_proxy(),
-        config::Proxy::Url(url) => http.proxy(Proxy::all(url.as_str())?),
-    })
 }

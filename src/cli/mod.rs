@@ -2,6 +2,8 @@
 
 mod act;
 mod client;
+mod connect;
+mod doctor;
 mod drive;
 mod events;
 mod exit;
@@ -33,10 +35,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the service
-    Serve {
-        /// A settings file; RUNBELL_ variables override it
-        #[arg(long, short, env = "RUNBELL_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
+    Serve(SettingsFile),
+    /// Create or repair an organization's notification configurations
+    Connect(connect::Args),
+    /// Check the settings, the database, TFE, the workspaces, the sinks and Slack
+    Doctor(doctor::Args),
+    /// Copy the SQLite database, even while the service runs
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+        #[command(flatten)]
+        settings: SettingsFile,
     },
     /// Watch runbell follow a simulated fleet; needs no TFE account
     Demo {
@@ -87,6 +96,20 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// For the commands that work from the service's own settings, and not through its API.
+#[derive(clap::Args)]
+struct SettingsFile {
+    /// The service's settings file; RUNBELL_ variables override it
+    #[arg(long, short, env = "RUNBELL_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl SettingsFile {
+    fn path(&self) -> Option<&std::path::Path> {
+        self.config.as_deref()
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
@@ -114,7 +137,17 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn run(self) -> anyhow::Result<Exit> {
         match self {
-            Self::Serve { config } => app::serve(config.as_deref()).await?,
+            Self::Serve(settings) => app::serve(settings.path()).await?,
+            Self::Connect(args) => return connect::run(args).await,
+            Self::Doctor(args) => return Ok(doctor::run(args).await),
+            Self::Backup { file, settings } => {
+                let size = app::backup(settings.path(), &file).await?;
+                output::line(format_args!(
+                    "Wrote {} ({} KiB)",
+                    file.display(),
+                    size >> 10
+                ))?;
+            }
             Self::Demo { runs } => app::demo(runs).await?,
             Self::Sim(args) => app::simulate(args).await?,
             Self::Runs(args) => lists::runs(args).await?,

@@ -16,6 +16,7 @@ use crate::domain::{
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub listen: Option<Listen>,
+    pub hooks_listen: Option<Listen>,
     pub public_url: Option<String>,
     pub database: Option<Secret>,
     pub retention: Option<Interval>,

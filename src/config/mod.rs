@@ -51,6 +51,8 @@ impl Error {
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    /// A second address, for `/hooks` and the probes alone.
+    pub hooks_listen: Option<SocketAddr>,
     pub public_url: Option<Url>,
     pub database: Database,
     pub log_format: LogFormat,
@@ -100,7 +102,7 @@ pub enum Proxy {
     Url(Url),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ApiToken {
     pub secret: SecretString,
     /// Where it was found, for the log.
@@ -123,5 +125,16 @@ pub struct Token {
 impl Settings {
     pub fn load(path: Option<&Path>, environment: &Environment) -> Result<Self, Error> {
         resolve::settings(source::read(path, environment)?, environment)
+    }
+
+    /// Where TFE is to post.
+    pub fn webhook_url(&self) -> Result<Url, Error> {
+        let mend = "set it to the address at which TFE reaches runbell, such as \"https://runbell.example.com\"";
+        let public = self
+            .public_url
+            .as_ref()
+            .map(|url| url.as_str().trim_end_matches('/'));
+        let url = public.and_then(|url| format!("{url}/hooks/tfe").parse().ok());
+        url.ok_or_else(|| Error::new("public_url", mend))
     }
 }

@@ -48,6 +48,7 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
     )?;
     Ok(Settings {
         listen: file.listen.map_or(default_listen, |listen| listen.0),
+        hooks_listen: file.hooks_listen.map(|listen| listen.0),
         public_url: file
             .public_url
             .map(|url| {

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod action;
 pub mod approvers;
+pub mod coverage;
 pub mod delivery;
 pub mod details;
 pub mod event;

@@ -11,6 +11,7 @@ mod delivery;
 mod details;
 mod error;
 mod events;
+pub mod fleet;
 mod idempotency;
 mod intake;
 mod jobs;
@@ -41,7 +42,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::signals::Signals;
 pub use self::{
-    delivery::{Sink, Transport},
+    delivery::{Sink, Transport, report_on_sink},
     error::{Error, Result},
     idempotency::IdempotencyKey,
     keys::{Keys, Reloadable},

@@ -17,7 +17,11 @@ mod token;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Router, response::Response, routing::get};
+use axum::{
+    Router,
+    response::Response,
+    routing::{get, post},
+};
 use tower::util::MapResponseLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -78,18 +82,31 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(probes::metrics))
 }
 
-fn router(app: App) -> Router {
+/// Every route.
+pub fn whole() -> Router<App> {
+    let (router, description) = routes().split_for_parts();
+    router.route(
+        "/openapi.json",
+        get(axum::Json(openapi::finish(description))),
+    )
+}
+
+/// For an address that is open to the world.
+pub fn hooks_alone() -> Router<App> {
+    Router::new()
+        .route("/hooks/tfe", post(hooks::receive))
+        .route("/hooks/slack", post(slack::receive_from_slack))
+        .route("/healthz", get(probes::healthz))
+        .route("/readyz", get(probes::readyz))
+}
+
+fn finish(routes: Router<App>, app: App) -> Router {
     let responses = app.engine.metrics.responses.clone();
     let count = move |response: Response| {
         responses.count(response.status().as_u16());
         response
     };
-    let (router, description) = routes().split_for_parts();
-    router
-        .route(
-            "/openapi.json",
-            get(axum::Json(openapi::finish(description))),
-        )
+    routes
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
         .layer(MapResponseLayer::new(count))

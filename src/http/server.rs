@@ -13,9 +13,9 @@ use tokio_util::task::TaskTracker;
 use super::App;
 
 /// Returns once the engine is stopping and every request in flight has its answer.
-pub async fn serve(listener: TcpListener, app: App) {
+pub async fn serve(listener: TcpListener, routes: axum::Router<App>, app: App) {
     let (stopping, read_timeout) = (app.engine.stopping.clone(), app.read_timeout);
-    let service = TowerToHyperService::new(super::router(app));
+    let service = TowerToHyperService::new(super::finish(routes, app));
     let connections = TaskTracker::new();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())

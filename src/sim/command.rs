@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::{Dialect, Faults, Fleet, Options, Outcome, RateLimits, Sim, Triggers, Webhook};
+use super::{Dialect, Faults, Fleet, Options, RateLimits, Sim, Triggers, Webhook};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Address to serve the API on
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8641")]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8650")]
     listen: SocketAddr,
     /// Bearer token that the API accepts
     #[arg(long, default_value = "sim-token")]
     token: String,
-    /// Where to post notifications; without it none are sent
+    /// Where to post every workspace's notifications, with no notification configuration
     #[arg(long, value_name = "URL")]
     webhook_url: Option<url::Url>,
     /// Key that notifications are signed with
@@ -100,9 +100,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             world.requests().len(),
             world.webhooks(),
         );
-        let accepted = webhooks
-            .iter()
-            .filter(|w| matches!(w.outcome, Outcome::Answered(200..300)));
+        let accepted = webhooks.iter().filter(|w| w.outcome.is_success());
         let (accepted, webhooks) = (accepted.count(), webhooks.len());
         format!("{runs} runs, {webhooks} webhooks ({accepted} accepted), {requests} API requests")
     });
@@ -153,7 +151,7 @@ impl Args {
             Some(target) => writeln!(out, "Webhooks go to {target}")?,
             None => writeln!(
                 out,
-                "No webhooks are sent; add --webhook-url http://127.0.0.1:8640/hooks/tfe"
+                "No webhooks are sent until you run `runbell connect acme`, or add --webhook-url"
             )?,
         }
         writeln!(out, "\nTo follow it:\n")?;

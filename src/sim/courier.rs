@@ -40,15 +40,15 @@ impl Courier {
     pub async fn serve_lane(self: Arc<Self>, shared: Arc<Shared>, run: RunId) {
         while let Some((index, body)) = shared.update(|world| world.outbox.take(run)) {
             let _connection = self.connections.acquire().await;
-            let outcome = match shared.read(|world| world.options.webhook.clone()) {
+            let outcome = match shared.read(|world| world.target_of(index)) {
                 Some(target) => self.post(&target, body).await,
                 None => Outcome::NoTarget,
             };
-            shared.update(|world| world.outbox.finish(index, outcome));
+            shared.update(|world| world.finish_delivery(index, outcome));
         }
     }
 
-    async fn post(&self, target: &Webhook, body: String) -> Outcome {
+    pub async fn post(&self, target: &Webhook, body: String) -> Outcome {
         let signature = target
             .secret
             .as_ref()

@@ -6,12 +6,12 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 
 use super::courier::Courier;
-use super::model::{Lock, SetKind};
+use super::model::{Lock, SetKind, Subscribable};
 use super::shared::Shared;
 use super::{
     Action, Commit, Delivery, Error, Fault, Faults, InterceptId, Options, Request, Requests, Run,
-    RunId, RunSpec, Scope, Status, Token, Variable, Version, VersionId, Webhook, WorkspaceId,
-    WorkspaceSpec, World, api,
+    RunId, RunSpec, Scope, Status, Subscription, Token, Variable, Version, VersionId, Webhook,
+    WorkspaceId, WorkspaceSpec, World, api,
 };
 
 /// Who locks workspaces by hand.
@@ -42,8 +42,8 @@ impl Sim {
         let courier = Courier::new().context("cannot build the webhook client")?;
         let url = format!("http://{}", listener.local_addr()?);
         let token = options.token.clone();
-        let shared = Shared::new(World::new(options, url.clone()));
-        shared.spawn(shared.clone().keep_time(courier));
+        let shared = Shared::new(World::new(options, url.clone()), courier);
+        shared.spawn(shared.clone().keep_time());
         tokio::spawn(api::serve(listener, shared.clone()));
         Ok(Self { shared, url, token })
     }
@@ -111,6 +111,33 @@ impl Sim {
     pub fn tag(&self, workspace: &str, tag: &str) {
         self.shared
             .update(|world| world.workspace_entry(workspace).tags.push(tag.into()));
+    }
+
+    pub fn move_to_project(&self, workspace: &str, project: &str) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).project = project.into());
+    }
+
+    /// Adds a notification configuration, with no verification.
+    pub fn subscribe(&self, workspace: &str, subscription: Subscription) {
+        self.shared.update(|world| {
+            let (owner, id) = (
+                world.workspace_entry(workspace).id,
+                world.new_subscription_id(),
+            );
+            world.save_subscription(id, Subscribable::Workspace(owner), subscription);
+        });
+    }
+
+    /// The workspace's notification configurations, and then its project's.
+    pub fn subscriptions(&self, workspace: &str) -> Vec<Subscription> {
+        self.inspect(|world| {
+            let all = world
+                .workspace_at(workspace)
+                .into_iter()
+                .flat_map(|it| world.covering(it));
+            all.map(|(_, it)| it.clone()).collect()
+        })
     }
 
     /// Locks it by hand, as the user `operator-1`.

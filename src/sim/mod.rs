@@ -22,9 +22,9 @@ pub use fleet::Fleet;
 pub use handle::Sim;
 pub use model::{
     Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Scope,
-    Status, Transition, Variable, Version, VersionId, WorkspaceId, World,
+    Status, Subscription, Transition, Variable, Version, VersionId, WorkspaceId, World,
 };
-pub use options::{Dialect, Faults, Options, RateLimits, Token, Triggers, Webhook};
+pub use options::{Dialect, Faults, Options, RateLimits, Token, TokenKind, Triggers, Webhook};
 pub use spec::{
     Changes, Check, Commit, Cost, Durations, Failure, Invented, InventedKind, Output, Person,
     PolicyKind, RunSpec, WorkspaceSpec,

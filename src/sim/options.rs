@@ -49,7 +49,7 @@ impl Options {
 
 pub(super) const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// Where the notifications of every workspace go.
+/// Where the notifications of every workspace go, besides its notification configurations.
 #[derive(Clone, Debug)]
 pub struct Webhook {
     pub url: String,
@@ -132,6 +132,10 @@ pub struct Dialect {
     pub no_organization_run_list: bool,
     /// Outputs that are still being processed read as an empty list, as on older servers.
     pub empty_outputs_while_processing: bool,
+    /// Projects have no notification configurations, as on older servers.
+    pub no_project_notifications: bool,
+    /// A notification configuration takes no trigger about assessments or the workspace.
+    pub only_run_triggers: bool,
 }
 
 /// Which generation of notification triggers fires.
@@ -152,6 +156,8 @@ pub struct Token {
     pub secret: String,
     /// Tokens of one user share their rate limits.
     pub user: String,
+    /// Only `/account/details` tells; the rights are those below.
+    pub kind: TokenKind,
     /// The only organization it sees; `None` for all.
     pub organization: Option<String>,
     /// Confirm, discard and cancel.
@@ -162,12 +168,20 @@ pub struct Token {
     pub hidden_paths: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum TokenKind {
+    User,
+    Team,
+    Organization,
+}
+
 impl Token {
     /// A token of the user `release-bot` that may do everything.
     pub fn new(secret: impl Into<String>) -> Self {
         Self {
             secret: secret.into(),
             user: "release-bot".into(),
+            kind: TokenKind::User,
             organization: None,
             can_apply: true,
             can_override: true,

@@ -15,15 +15,17 @@ pub struct Shared {
     changed: watch::Sender<()>,
     /// Tells the clock that there may be an earlier timer or a webhook to send.
     clock: Notify,
+    pub courier: Arc<Courier>,
     pub stopped: CancellationToken,
 }
 
 impl Shared {
-    pub fn new(world: World) -> Arc<Self> {
+    pub fn new(world: World, courier: Arc<Courier>) -> Arc<Self> {
         Arc::new(Self {
             world: Mutex::new(world),
             changed: watch::Sender::new(()),
             clock: Notify::new(),
+            courier,
             stopped: CancellationToken::new(),
         })
     }
@@ -57,7 +59,7 @@ impl Shared {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
-    pub async fn keep_time(self: Arc<Self>, courier: Arc<Courier>) {
+    pub async fn keep_time(self: Arc<Self>) {
         loop {
             let (lanes, next) = {
                 let mut world = self.lock();
@@ -67,7 +69,7 @@ impl Shared {
             };
             self.changed.send_replace(());
             for run in lanes {
-                self.spawn(courier.clone().serve_lane(self.clone(), run));
+                self.spawn(self.courier.clone().serve_lane(self.clone(), run));
             }
             let next = next.unwrap_or_else(|| Instant::now() + FOREVER);
             let _ = tokio::time::timeout_at(next.into(), self.clock.notified()).await;

@@ -289,4 +289,6 @@ pub struct WorkspaceSpec {
     pub auto_apply: bool,
     /// It starts without a configuration version, so the API refuses to create runs in it.
     pub unconfigured: bool,
+    /// Its execution mode reads as `local`.
+    pub local: bool,
 }

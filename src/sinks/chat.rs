@@ -38,6 +38,10 @@ pub fn default_types() -> Vec<TypePattern> {
 }
 
 impl Transport for Chat {
+    fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(self.endpoint.reach())
+    }
+
     fn send<'a>(&'a self, engine: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             let operation = event.data_as::<Operation>();

@@ -78,6 +78,14 @@ impl Endpoint {
         }
     }
 
+    /// Any answer from the host will do. It is sent neither the path nor the headers.
+    pub async fn reach(&self) -> anyhow::Result<()> {
+        let answer = self.http.head(self.target()).send().await;
+        answer
+            .map(drop)
+            .map_err(|error| anyhow::anyhow!(unanswered(error).text))
+    }
+
     /// An error page often repeats the URL or the headers that it was sent.
     fn without_secrets(&self, text: String) -> String {
         let values = self

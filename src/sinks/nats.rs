@@ -129,6 +129,10 @@ impl Nats {
 }
 
 impl Transport for Nats {
+    fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(async { Ok(self.context().await?.query_account().await.map(drop)?) })
+    }
+
     fn send<'a>(&'a self, _: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             match tokio::time::timeout(self.timeout, self.publish(event)).await {

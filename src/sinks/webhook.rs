@@ -23,6 +23,10 @@ pub struct Webhook {
 }
 
 impl Transport for Webhook {
+    fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(self.endpoint.reach())
+    }
+
     fn send<'a>(&'a self, _: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             let body = match serde_json::to_vec(event) {

@@ -144,7 +144,7 @@ impl Client {
         self.team.get_or_try_init(ask).await
     }
 
-    pub async fn is_member(&self, user: &SlackId, group: &SlackId) -> Result<bool> {
+    pub async fn members(&self, group: &SlackId) -> Result<Arc<[String]>> {
         #[derive(Deserialize)]
         struct Group {
             users: Vec<String>,
@@ -166,7 +166,7 @@ impl Client {
                 members
             }
         };
-        Ok(members.iter().any(|member| member == user.as_str()))
+        Ok(members)
     }
 
     /// Returns the new message's `ts`.

@@ -87,6 +87,10 @@ enum Error {
 }
 
 impl Transport for Channel {
+    fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(async { Ok(self.slack.client.team().await.map(drop)?) })
+    }
+
     fn send<'a>(&'a self, engine: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
             let sent = match event.data_as::<Run>() {

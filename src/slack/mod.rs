@@ -15,6 +15,7 @@ mod socket;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use tokio::{sync::watch, task::JoinSet};
 
 use self::{client::Client, messages::Channel};
@@ -89,6 +90,24 @@ impl Slack {
             })
         };
         channels.into_iter().map(sink).collect()
+    }
+
+    /// Tries each token and user group. Returns the team, or the setting at fault and why.
+    pub async fn check(&self) -> anyhow::Result<&str> {
+        let team = self.client.team().await.context("slack.bot_token")?;
+        if let Some(token) = &self.settings.app_token {
+            self.client
+                .socket_url(token)
+                .await
+                .context("slack.app_token")?;
+        }
+        for group in self.settings.approvers.iter().flat_map(|rule| &rule.groups) {
+            self.client
+                .members(group)
+                .await
+                .with_context(|| format!("slack.approvers: the group {group}"))?;
+        }
+        Ok(team)
     }
 
     fn routes_to<'a>(&'a self, channel: &'a SlackId) -> impl Iterator<Item = &'a Route> {

@@ -100,9 +100,11 @@ impl Slack {
         }
         let mut verdict = Some(false);
         for group in &rule.groups {
-            match self.client.is_member(user, group).await {
-                Ok(true) => return Ok(Some(true)),
-                Ok(false) => {}
+            match self.client.members(group).await {
+                Ok(members) if members.iter().any(|it| it == user.as_str()) => {
+                    return Ok(Some(true));
+                }
+                Ok(_) => {}
                 Err(error @ client::Error::Refused(_)) => {
                     tracing::error!(%group, %error, "cannot list a Slack user group");
                     verdict = None;

@@ -27,6 +27,15 @@ pub enum Location {
     Postgres(secrecy::SecretString),
 }
 
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Postgres(_) => f.write_str("the PostgreSQL database"),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub enum Pools {
     /// With one writing connection, writers queue in order instead of retrying on "busy".
@@ -41,12 +50,12 @@ pub enum Pools {
 }
 
 impl Pools {
-    pub async fn connect(location: &Location) -> sqlx::Result<Self> {
+    pub async fn connect(location: &Location, may_create: bool) -> sqlx::Result<Self> {
         match location {
             Location::Sqlite(path) => {
                 let options = SqliteConnectOptions::new()
                     .filename(path)
-                    .create_if_missing(true)
+                    .create_if_missing(may_create)
                     .synchronous(SqliteSynchronous::Full)
                     // Without this, macOS reports a sync before the disk has it.
                     .pragma("fullfsync", "ON")

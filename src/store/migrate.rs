@@ -12,18 +12,27 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0004_rollouts.sql"),
 ];
 
-/// Returns the installation's URN.
-pub async fn run(pools: &Pools) -> Result<String> {
-    let mut tx = Tx(Reader(pools.begin().await?));
+pub const FORMAT: i64 = MIGRATIONS.len() as i64;
+
+/// The database's format, which is 0 for an empty one. A newer one than ours is an error.
+pub async fn format(tx: &mut Tx) -> Result<i64> {
     let versions = "CREATE TABLE IF NOT EXISTS format_versions (version BIGINT PRIMARY KEY)";
     tx.execute(Sql::new(versions)).await?;
     let newest = Sql::new("SELECT MAX(version) AS version FROM format_versions");
     let found: Option<i64> = tx.fetch_one(newest).await?.get("version")?;
-    let (found, known) = (found.unwrap_or(0), MIGRATIONS.len() as i64);
-    if found > known {
-        return Err(Error::TooNew { found, known });
+    match found.unwrap_or(0) {
+        found if found > FORMAT => Err(Error::TooNew {
+            found,
+            known: FORMAT,
+        }),
+        found => Ok(found),
     }
+}
 
+/// Returns the installation's URN.
+pub async fn run(pools: &Pools) -> Result<String> {
+    let mut tx = Tx(Reader(pools.begin().await?));
+    let found = format(&mut tx).await?;
     for (version, script) in (1..)
         .zip(MIGRATIONS)
         .filter(|(version, _)| *version > found)

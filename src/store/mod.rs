@@ -20,6 +20,7 @@ mod sinks;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod webhooks;
 
 use std::ops::{Deref, DerefMut};
@@ -33,6 +34,7 @@ pub use self::{
     organizations::Scan,
     runs::RunFilter,
     sinks::StoredSink,
+    upkeep::Existing,
     webhooks::UnreadableWebhook,
 };
 use self::{
@@ -67,7 +69,7 @@ pub struct Store {
 impl Store {
     /// Opens the database, creating or migrating it if need be.
     pub async fn open(location: &Location) -> Result<Self> {
-        let pools = Pools::connect(location).await?;
+        let pools = Pools::connect(location, true).await?;
         let source = migrate::run(&pools).await?;
         pools.tune().await?;
         Ok(Self { pools, source })

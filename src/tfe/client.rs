@@ -142,6 +142,25 @@ impl Call {
         }
     }
 
+    /// Of a call made by `post`, like `delete` and `bodiless`, so that `read_only` has had its say.
+    pub fn patch(self) -> Self {
+        Self {
+            method: Method::PATCH,
+            ..self
+        }
+    }
+
+    pub fn delete(self) -> Self {
+        Self {
+            method: Method::DELETE,
+            ..self.bodiless()
+        }
+    }
+
+    pub fn bodiless(self) -> Self {
+        Self { body: None, ..self }
+    }
+
     pub fn run_list(self) -> Self {
         Self {
             is_run_list: true,
@@ -212,6 +231,18 @@ impl<'a> Session<'a> {
                 })
         };
         self.send(&call, read).await
+    }
+
+    /// One try, for an answer that is all in its headers.
+    pub(super) async fn headers(&self, call: Call) -> Result<HeaderMap> {
+        self.client.calls.spend(self.priority).await;
+        let answer = self
+            .request(&call)?
+            .send()
+            .await
+            .map_err(Error::from_transport)?;
+        let headers = answer.headers().clone();
+        body_of(answer).await.map(|_| headers)
     }
 
     /// Fails as a whole if any page does: part of a list proves nothing.

@@ -46,13 +46,11 @@ impl Error {
     }
 
     pub fn is_conflict(&self) -> bool {
-        matches!(
-            self,
-            Self::Refused {
-                status: StatusCode::CONFLICT,
-                ..
-            }
-        )
+        self.has_status(409)
+    }
+
+    pub fn has_status(&self, code: u16) -> bool {
+        matches!(self, Self::Refused { status, .. } if status.as_u16() == code)
     }
 
     pub(super) fn from_answer(status: StatusCode, body: &[u8]) -> Self {

@@ -1,5 +1,6 @@
 //! TFE's wire formats: webhook signatures and payloads, and the API client with its rate budget.
 
+mod account;
 mod actions;
 mod archive;
 mod budget;
@@ -11,6 +12,7 @@ mod error;
 mod lenient;
 mod log_text;
 mod logs;
+mod notifications;
 mod parts;
 mod queue;
 mod requirements;
@@ -24,11 +26,13 @@ pub mod webhook;
 mod workspaces;
 
 pub use self::{
+    account::TokenKind,
     budget::Priority,
     client::{Client, Options, Session},
     create::NotCreated,
     error::{Error, optional},
+    notifications::{Hook, Owner},
     parts::FullRun,
     runs::{RunQuery, StatusGroup},
-    workspaces::Found,
+    workspaces::{Found, Project},
 };

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{
     client::{Call, Session},
     document::{Document, Included, Resource},
-    error::{Error, Result},
+    error::{Error, Result, optional},
     lenient::Lenient,
 };
 use crate::domain::{
@@ -25,6 +25,8 @@ struct Attributes {
     #[serde(default)]
     tag_names: Lenient<Vec<String>>,
     #[serde(default)]
+    execution_mode: Lenient<String>,
+    #[serde(default)]
     permissions: Lenient<Permissions>,
 }
 
@@ -40,7 +42,15 @@ struct Permissions {
 pub struct Found {
     pub place: Place,
     pub tags: Vec<String>,
+    /// Terraform runs on people's machines, so TFE has no runs to tell of.
+    pub is_local: bool,
     permissions: Permissions,
+}
+
+#[derive(Debug, Clone)]
+pub struct Project {
+    pub id: String,
+    pub name: String,
 }
 
 impl Found {
@@ -72,6 +82,19 @@ impl Session<'_> {
         found(data, &included).ok_or_else(|| {
             Error::Unavailable("the answer does not describe a workspace".to_owned())
         })
+    }
+
+    /// None on a server from before projects.
+    pub async fn projects(&self, organization: &Organization) -> Result<Vec<Project>> {
+        let call = self.get(
+            "list_projects",
+            &["organizations", organization.as_str(), "projects"],
+        );
+        let (all, _) = optional(self.all_pages::<Named>(call).await)?.unwrap_or_default();
+        Ok(Vec::from_iter(all.into_iter().map(|it| Project {
+            id: it.id,
+            name: it.attributes.name,
+        })))
     }
 
     /// Every one that the token can see.
@@ -117,6 +140,7 @@ fn found(workspace: Resource<Attributes>, included: &Included) -> Option<Found> 
     Some(Found {
         place,
         tags: attributes.tag_names.or_default(),
+        is_local: attributes.execution_mode.or_default() == "local",
         permissions: attributes.permissions.or_default(),
     })
 }

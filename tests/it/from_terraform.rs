@@ -114,12 +114,16 @@ async fn it_applies_once_when_inputs_change_or_always_and_none_of_that_destroys(
 
 #[tokio::test]
 #[ignore = "needs OpenTofu"]
-async fn depends_on_orders_applies_and_opted_in_destroys() {
+async fn dependencies_order_applies_and_opted_in_destroys() {
+    for link in ["depends_on = [module.db]", "triggers = module.db.id"] {
+        ordered_by(link).await;
+    }
+}
+
+async fn ordered_by(link: &str) {
     let root = Root::start().await;
-    let modules = [
-        ("web", "destroy = true\ndepends_on = [module.db]"),
-        ("db", "destroy = true"),
-    ];
+    let web = format!("destroy = true\n{link}");
+    let modules = [("web", web.as_str()), ("db", "destroy = true")];
     for verb in ["apply", "destroy", "apply"] {
         root.write(&modules).await.succeed(&[verb]).await;
     }

@@ -201,3 +201,15 @@ async fn a_key_replays_the_first_answer_to_its_own_caller() {
         first.json["id"]
     );
 }
+
+#[tokio::test]
+async fn a_destroy_joins_the_same_destroy_that_is_under_way() {
+    let rig = Rig::scripted(RunSpec::default()).await;
+    let options = json!({"kind": "destroy", "confirm": "manual"});
+    let first = rig.operate(WEB, options.clone()).await;
+    let again = rig.ask_for(apply(WEB, options)).await.json;
+    assert_eq!(
+        (&again["id"], &again["admission"]),
+        (&json!(first), &json!("joined"))
+    );
+}

@@ -293,7 +293,11 @@ async fn resume_takes_a_persons_run_as_the_steps_result() {
     for (workspace, spec, words) in [
         ("acme/other", RunSpec::auto_apply(), "none of the rollout's"),
         ("acme/network", destroy, "not the kind"),
-        ("acme/dns", RunSpec::auto_apply(), "which has not succeeded"),
+        (
+            "acme/dns",
+            RunSpec::auto_apply(),
+            "began before acme/svc-a had succeeded",
+        ),
     ] {
         let run = rig.run_in(workspace, spec, "applied").await.to_string();
         let reply = rig
@@ -316,19 +320,87 @@ async fn resume_takes_a_persons_run_as_the_steps_result() {
         "--adopt",
         &mend.to_string(),
         "--until=decision",
+        "--json",
     ];
     let asking = rig.command(&args).await;
     assert!(
-        asking.code == Some(5) && asking.stdout.contains("waiting for a person"),
+        asking.code == Some(5) && asking.stderr.contains("waiting for a person"),
         "{asking:?}"
     );
+    rig.command(&["cancel", id]).await;
+    rig.until_rolled_out(id).await;
     rig.sim.confirm(mend).unwrap();
+    rig.until_state(
+        asking.json()["steps"][0]["operation"].as_str().unwrap(),
+        "succeeded",
+    )
+    .await;
+    rig.command(&args[..5]).await;
+
     let rollout = rig.until_rolled_out(id).await;
     assert_eq!(
         (&rollout["state"], &rollout["steps"][0]["run"]),
         (&json!("succeeded"), &json!(mend.to_string()))
     );
     assert_eq!(rig.sim.runs_in("acme/network").len(), 3);
+}
+
+#[tokio::test]
+async fn a_destroy_asks_whatever_the_file_says_and_cannot_be_resumed_over_newer_work() {
+    let rig = fleet().await;
+    let file = "confirm = 'auto'\n[[steps]]\nworkspace = 'acme/svc-*'\nafter = ['acme/svc-b']";
+    std::fs::write(rig.home.path().join("r.toml"), file).unwrap();
+    let asking = rig
+        .command(&["rollout", "destroy", "r.toml", "--until=decision", "--json"])
+        .await
+        .json();
+    assert_eq!(states(&asking), ["waiting", "pending"]);
+    let id = asking["id"].as_str().unwrap();
+
+    let behind = rig
+        .roll_out(json!({"steps": [{"workspace": "acme/svc-a"}]}))
+        .await;
+    let ahead = asking["steps"][0]["operation"].as_str().unwrap();
+    rig.until_rollout(&behind, |it| {
+        it["steps"][0]["detail"].to_string().contains(ahead)
+    })
+    .await;
+    rig.command(&["cancel", id]).await;
+    assert_eq!(rig.until_rolled_out(&behind).await["state"], "succeeded");
+    rig.until_rolled_out(id).await;
+    let resumed = rig
+        .post_as(ADMIN, &format!("/v1/rollouts/{id}/resume"), json!({}))
+        .await;
+    resumed.assert_problem(
+        409,
+        "this would destroy acme/svc-a, which has since had a newer apply",
+    );
+}
+
+#[tokio::test]
+async fn a_rollout_is_not_waiting_while_a_step_can_start() {
+    let rig = fleet().await;
+    rig.script("acme/network", RunSpec::default().hold_at(Status::Planning));
+    let steps = json!([
+        {"workspace": "acme/other", "confirm": "manual"},
+        {"workspace": "acme/network"},
+        {"workspace": "acme/dns", "after": ["acme/network"]},
+    ]);
+    let id = rig
+        .roll_out(json!({"revision": "v1", "steps": steps}))
+        .await;
+    rig.until_rollout(&id, |it| states(it)[0] == "waiting")
+        .await;
+    rig.sim
+        .release(rig.until_tfe_run("acme/network", 0, |_| true).await.id)
+        .unwrap();
+    let waited = rig
+        .get(&format!("/v1/rollouts/{id}/wait?until=decision"))
+        .await;
+    assert_eq!(
+        states(&waited["rollout"]),
+        ["waiting", "succeeded", "succeeded"]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -37,6 +37,7 @@ KNOWN_DIFFERENCES = {
     "GET /policy-checks/{}/output answers 204",
     "GET /policy-checks/{}/output answers 302",
     "GET /organizations/{}/varsets body.meta.pagination exists",
+    "GET /organizations/{}/projects body.meta.pagination exists",
     "GET /workspaces/{}/varsets body.meta.pagination exists",
     "GET /configuration-versions/{}/ingress-attributes body.data exists",
     "GET /configuration-versions/{}/ingress-attributes body lacks attributes",
@@ -153,6 +154,9 @@ class Check:
         workspace = {"type": "workspaces", "id": min(self.ids["workspaces"])}
         fields = {
             "runs": {"relationships": {"workspace": {"data": workspace}}},
+            "notification-configurations": {
+                "attributes": {"name": "chat", "destination-type": "slack"}
+            },
             "comments": {"attributes": {"body": "Looks fine"}},
             "configuration-versions": {"attributes": {"speculative": True}},
         }.get(kind)

@@ -36,6 +36,8 @@ locals {
 resource "terraform_data" "destroy" {
   input = {
     workspace = var.workspace
+    # Makes it depend on whatever the triggers do, so that destroys go in reverse order too.
+    revision = local.revision
     # Without the opt-in, a program that does nothing.
     program = var.destroy ? local.destroy : ["true"]
   }

@@ -167,6 +167,13 @@ async fn start(client: &Client, kind: Kind, args: Start, json: bool) -> anyhow::
     (request.kind, request.dry_run) = (kind, request.dry_run || args.dry_run);
     request.max_parallel = args.max_parallel.or(request.max_parallel);
     request.max_failures = args.max_failures.or(request.max_failures);
+    if kind == Kind::Destroy && !args.auto_approve {
+        // The file's `auto` was written with applies in mind.
+        let steps = request.steps.iter_mut().map(|step| &mut step.options);
+        steps
+            .chain([&mut request.options])
+            .for_each(|options| drop(options.remove("confirm")));
+    }
     let flags = [
         ("confirm", args.auto_approve.then(|| "auto".to_owned())),
         ("revision", args.revision),
@@ -223,7 +230,9 @@ impl Waiting {
         let rollout = begin.await?;
         let id = &rollout.id;
         progress(format_args!(
-            "{id} is under way. It goes on without this command; `runbell wait {id}` follows it again."
+            "{id} is under way, to {} {} workspaces. It goes on without this command; `runbell wait {id}` follows it again.",
+            rollout.kind,
+            rollout.steps.len()
         ));
         if self.no_wait {
             if json {

@@ -372,6 +372,15 @@ impl Operation {
     /// What `wanted` comes to if this is the workspace's newest apply or destroy. `Unchanged`
     /// holds only if nothing else has been applied since. The error names an option that differs.
     pub fn admit(&self, wanted: &Spec) -> Result<Admission, &'static str> {
+        let is_under_way = !self.state.is_final() && self.cancellation.is_none();
+        if wanted.kind == Kind::Destroy
+            && is_under_way
+            && self.spec.kind == Kind::Destroy
+            && self.spec.differs_from(wanted).is_none()
+        {
+            // A second would find nothing left to destroy.
+            return Ok(Admission::Joined);
+        }
         if wanted.revision.is_none() || wanted.revision != self.spec.revision {
             return Ok(Admission::Created);
         }
@@ -379,7 +388,7 @@ impl Operation {
         match self.state {
             State::Succeeded if !was_partial && !wanted.reapply => Ok(Admission::Unchanged),
             // One that is being canceled will not deliver the revision.
-            state if state.is_final() || self.cancellation.is_some() => Ok(Admission::Created),
+            _ if !is_under_way => Ok(Admission::Created),
             _ => self
                 .spec
                 .differs_from(wanted)

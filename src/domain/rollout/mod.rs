@@ -198,7 +198,8 @@ impl Rollout {
             false
                 if any(StepState::Waiting)
                     && !any(StepState::Running)
-                    && !any(StepState::Queued) =>
+                    && !any(StepState::Queued)
+                    && !self.can_start_a_step() =>
             {
                 State::Waiting
             }
@@ -214,6 +215,32 @@ impl Rollout {
         if self != before {
             (self.version, self.updated_at) = (self.version.saturating_add(1), now);
         }
+    }
+
+    fn can_start_a_step(&self) -> bool {
+        let has_succeeded = |index: &usize| {
+            self.steps
+                .get(*index)
+                .is_some_and(|it| it.progress.state == StepState::Succeeded)
+        };
+        let is_ready = |step: &Step| {
+            step.progress.state == StepState::Pending && step.waits_for.iter().all(has_succeeded)
+        };
+        self.count(StepState::is_in_flight) < self.max_parallel as usize
+            && self.steps.iter().any(is_ready)
+    }
+
+    /// Whether repeating the step would undo `last`, its workspace's newest apply or destroy.
+    pub fn would_undo(&self, step: &Step, last: &Operation) -> bool {
+        let revision = self
+            .options
+            .get(step.options)
+            .and_then(|it| it.spec.revision.as_ref());
+        let is_the_same = revision.is_some() && revision == last.spec.revision.as_ref();
+        matches!(self.kind, Kind::Apply | Kind::Destroy)
+            && last.created_at > self.created_at
+            && !last.rollouts.contains(&self.id)
+            && !is_the_same
     }
 
     /// Gives another turn to each step that has come to nothing.

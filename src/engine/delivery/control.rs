@@ -231,7 +231,7 @@ async fn finish(mut change: Change<'_>, sink: &Sink) -> Result<api::Sink> {
     Ok(report)
 }
 
-async fn report(reader: &mut Reader, sink: &Sink) -> Result<api::Sink> {
+pub async fn report(reader: &mut Reader, sink: &Sink) -> Result<api::Sink> {
     // In this order, a page that is taken meanwhile counts twice and not never.
     let last = reader.log_bounds().await?.last;
     let StoredSink { read_to, health } = reader

@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+pub use self::control::report as report_on_sink;
 pub(super) use self::pump::work;
 use super::{Engine, Result, change::Change};
 use crate::{
@@ -33,6 +34,9 @@ pub type Projects = quick_cache::sync::Cache<Workspace, (Instant, Origin)>;
 pub trait Transport: Send + Sync {
     /// The time-out is its own to keep.
     fn send<'a>(&'a self, engine: &'a Engine, event: &'a api::Event) -> BoxFuture<'a, Answer>;
+
+    /// Whether the other side is there, found out without sending an event.
+    fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>>;
 }
 
 pub struct Sink {

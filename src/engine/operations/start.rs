@@ -136,7 +136,7 @@ impl Change<'_> {
         {
             let admission = last.admit(&spec).map_err(|option| {
                 Error::Conflict(format!(
-                    "{} is applying this revision with another `{option}`: ask for the same, cancel it, or use `force`",
+                    "{0} is applying this revision with another `{option}`: ask for the same, use `force`, or run `runbell cancel {0}`",
                     last.id
                 ))
             })?;

@@ -1,9 +1,10 @@
-//! Rollouts: `resolve` checks a request, and `job` carries the rollout on.
+//! Rollouts: `resolve` checks a request, `job` carries the rollout on, and `resume` revives it.
 //!
 //! A caller sees a rollout only if it sees every one of its workspaces.
 
 mod job;
 mod resolve;
+mod resume;
 
 use tokio::time::{Instant, sleep_until};
 
@@ -18,14 +19,12 @@ use crate::{
     domain::{
         access::{Caller, Scope},
         event::EventType,
-        names::{RolloutId, RunId},
+        names::RolloutId,
         operation::{Cancellation, State},
         page::Page,
         rollout::{Rollout, StepState},
-        run::Observation,
     },
     store::{JobKind, Reader},
-    tfe::Priority,
 };
 
 const DEFAULT_PARALLEL: u32 = 10;
@@ -101,9 +100,26 @@ impl Engine {
 
     pub async fn rollout(&self, caller: &Caller, id: &RolloutId) -> Result<api::Rollout> {
         require(caller, Scope::Read)?;
-        Ok(api::Rollout::with_steps(
-            &visible(&mut self.store.read(), caller, id).await?,
-        ))
+        self.describe_rollout(&visible(&mut self.store.read(), caller, id).await?)
+            .await
+    }
+
+    /// Who is ahead of a step changes while it sleeps, so that is looked up and not stored.
+    async fn describe_rollout(&self, rollout: &Rollout) -> Result<api::Rollout> {
+        let mut described = api::Rollout::with_steps(rollout);
+        for (step, shown) in rollout.steps.iter().zip(&mut described.steps) {
+            if shown.state == StepState::Queued
+                && shown.run.is_none()
+                && rollout.kind != api::Kind::Plan
+                && let Some(first) = self.store.read().first_in_line(&step.place.id).await?
+                && shown.operation.as_ref() != Some(&first)
+            {
+                shown.detail = Some(format!(
+                    "waiting for {first}, which is ahead of it in the workspace"
+                ));
+            }
+        }
+        Ok(described)
     }
 
     pub async fn list_rollouts(
@@ -144,7 +160,7 @@ impl Engine {
             if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
                 return Ok(api::WaitedRollout {
                     reached,
-                    rollout: api::Rollout::with_steps(&rollout),
+                    rollout: self.describe_rollout(&rollout).await?,
                 });
             }
             let in_flight = rollout
@@ -192,69 +208,6 @@ impl Engine {
         change.commit().await?;
         Ok(answer)
     }
-
-    pub async fn resume_rollout(
-        &self,
-        caller: &Caller,
-        id: &RolloutId,
-        resume: api::Resume,
-        key: &IdempotencyKey,
-    ) -> Result<api::Rollout> {
-        require(caller, Scope::Operate)?;
-        self.require_writes()?;
-        visible(&mut self.store.read(), caller, id).await?;
-        for run in &resume.adopt {
-            promptly(self.refresh(caller, run)).await?;
-        }
-
-        let (replay, mut change) = (key.of(caller, &(id, &resume))?, Change::begin(self).await?);
-        if let Some(answer) = replay.first_answer(&mut change.tx).await? {
-            return Ok(answer);
-        }
-        let before = visible(&mut change.tx, caller, id).await?;
-        if before.cancellation.is_some() && !before.state.is_final() {
-            return Err(Error::Conflict(format!("{id} is still being canceled")));
-        }
-        if before.count(StepState::has_come_to_nothing) == 0 && resume.adopt.is_empty() {
-            return Err(Error::Conflict(format!(
-                "{id} has no step to repeat: it is `{}`",
-                before.state
-            )));
-        }
-        let mut rollout = before.clone();
-        rollout.resume(caller.actor());
-        for step in rollout
-            .steps
-            .iter()
-            .filter(|step| step.progress.state == StepState::Pending)
-        {
-            let mut scopes = rollout
-                .options
-                .get(step.options)
-                .into_iter()
-                .flat_map(|it| it.spec.scopes());
-            scopes.try_for_each(|scope| require(caller, scope))?;
-        }
-        change.adopt_runs(&mut rollout, &resume.adopt).await?;
-        let answer = change.hand_over(rollout, &before).await?;
-        replay.remember(&mut change, &answer).await?;
-        change.commit().await?;
-        Ok(answer)
-    }
-
-    /// Only a read tells what kind of run it is.
-    async fn refresh(&self, caller: &Caller, id: &RunId) -> Result<()> {
-        let run = self.known_run(caller, id).await?;
-        let fresh = self
-            .session(run.workspace.organization(), Priority::Person)?
-            .run(id)
-            .await?;
-        self.record(vec![(
-            id.clone(),
-            Observation::read(fresh, Some(run.version)),
-        )])
-        .await
-    }
 }
 
 async fn visible(reader: &mut Reader, caller: &Caller, id: &RolloutId) -> Result<Rollout> {
@@ -296,49 +249,5 @@ impl Change<'_> {
         self.save_rollout(&mut rollout, before).await?;
         self.schedule(JobKind::Rollout.of(&rollout.id));
         Ok(api::Rollout::with_steps(&rollout))
-    }
-
-    async fn adopt_runs(&mut self, rollout: &mut Rollout, ids: &[RunId]) -> Result<()> {
-        let mut adopted = Vec::new();
-        for id in ids {
-            let refuse = |why: &str| Error::Conflict(format!("{id} cannot be adopted: it {why}"));
-            let run = self
-                .run(id)
-                .await?
-                .cloned()
-                .ok_or_else(|| refuse("is not known"))?;
-            let index = rollout.step_for(&run).map_err(refuse)?;
-            if let Some(owner) = run.operation()
-                && self
-                    .tx
-                    .operation(&owner)
-                    .await?
-                    .is_some_and(|it| !it.state.is_final())
-            {
-                return Err(refuse("belongs to an operation that is under way"));
-            }
-            if let Some(step) = rollout.steps.get_mut(index) {
-                let operation = self
-                    .adopt(step.place.clone(), rollout.kind, id, &rollout.driver)
-                    .await?;
-                self.enlist(operation, &rollout.id, &mut step.progress)
-                    .await?;
-                adopted.push(index);
-            }
-        }
-        let steps = || rollout.steps.iter().enumerate();
-        for (_, step) in steps().filter(|(index, _)| adopted.contains(index)) {
-            let mut needed = steps()
-                .filter(|(index, _)| step.waits_for.contains(index) && !adopted.contains(index));
-            if let Some((_, other)) =
-                needed.find(|(_, other)| other.progress.state != StepState::Succeeded)
-            {
-                let (own, other) = (&step.place.workspace, &other.place.workspace);
-                return Err(Error::Conflict(format!(
-                    "{own} comes after {other}, which has not succeeded; adopt a run of that too"
-                )));
-            }
-        }
-        Ok(())
     }
 }

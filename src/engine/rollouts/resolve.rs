@@ -280,12 +280,10 @@ impl<'a> Resolver<'a> {
                     .enumerate()
                     .filter(|(_, (_, node))| node.covered_by.contains(&index));
                 for (place, (edges, _)) in own {
-                    // A pattern may happen to cover the step itself.
-                    edges.extend(
-                        earlier
-                            .iter()
-                            .filter(|other| **other != place || !text.contains('*')),
-                    );
+                    // A pattern, on either side, may happen to cover the step itself.
+                    let is_exact = matches!(selector(self.request, step), Ok(Selector::One(_)))
+                        && !text.contains('*');
+                    edges.extend(earlier.iter().filter(|other| **other != place || is_exact));
                     count += earlier.len();
                 }
                 if count > MOST_EDGES {

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::call::Call;
 use super::document::{Answer, Document, Resource};
-use crate::sim::World;
 use crate::sim::model::named_id;
+use crate::sim::{TokenKind, World};
 
 pub fn ping() -> Response {
     let headers = [
@@ -28,7 +28,15 @@ pub fn discovery() -> Response {
 
 pub fn details(call: Call) -> Answer {
     let name = &call.token.user;
-    Document::new(user(name).one("authenticated-resource", "users", user_id(name))).ok()
+    let (kind, id) = match call.token.kind {
+        TokenKind::User => ("users", user_id(name)),
+        TokenKind::Team => ("teams", named_id("team", name)),
+        TokenKind::Organization => (
+            "organizations",
+            call.token.organization.clone().unwrap_or_default(),
+        ),
+    };
+    Document::new(user(name).one("authenticated-resource", kind, id)).ok()
 }
 
 pub fn organizations(world: &World, call: Call) -> Answer {

@@ -18,6 +18,7 @@ mod run_lists;
 mod runs;
 mod sets;
 mod state;
+mod subscriptions;
 mod versions;
 mod workspaces;
 
@@ -27,7 +28,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::request::Parts;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 
 pub(super) use gateway::Gateway;
@@ -64,23 +65,43 @@ async fn receive(State(shared): State<Arc<Shared>>, parts: Parts, body: Bytes) -
 
 async fn answer(shared: Arc<Shared>, request: Request) -> Response {
     let (entry, fault) = shared.update(|world| world.admit(&request));
-    let carry_out = || shared.update(|world| world.carry_out(&request));
+
     let response = match fault {
-        None => carry_out(),
+        None => carry_out(&shared, &request).await,
         Some((fault, intercept)) => {
-            let early = fault.follows_effect().then(carry_out);
+            let early = match fault.follows_effect() {
+                true => Some(carry_out(&shared, &request).await),
+                false => None,
+            };
             if let Some(id) = intercept {
                 shared.update(|world| world.gateway.intercepts.catch(id));
             }
             match (fault.response(), intercept) {
                 (Some(response), _) => response,
                 (None, Some(id)) if !park(&shared, id).await => document::proxy_error(502),
-                (None, _) => early.unwrap_or_else(carry_out),
+                (None, _) => match early {
+                    Some(response) => response,
+                    None => carry_out(&shared, &request).await,
+                },
             }
         }
     };
     shared.update(|world| world.gateway.answered(entry, response.status()));
     response
+}
+
+async fn carry_out(shared: &Shared, request: &Request) -> Response {
+    let mut response = shared.update(|world| world.carry_out(request));
+    let Some(verification) = response
+        .extensions_mut()
+        .remove::<subscriptions::Verification>()
+    else {
+        return response;
+    };
+    let (target, body) = verification.webhook();
+    let outcome = shared.courier.post(&target, body).await;
+    let answer = shared.update(|world| verification.finish(world, outcome));
+    (response.headers().clone(), answer).into_response()
 }
 
 /// Waits for the hold to end, and tells whether the request may go on.

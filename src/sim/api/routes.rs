@@ -3,8 +3,8 @@
 use super::call::Call;
 use super::document::Answer;
 use super::{
-    Request, account, checks, comments, logs, parts, queue, run_lists, runs, sets, state, versions,
-    workspaces,
+    Request, account, checks, comments, logs, parts, queue, run_lists, runs, sets, state,
+    subscriptions, versions, workspaces,
 };
 use crate::sim::model::SetKind::{Policies, Variables};
 use crate::sim::{Error, World};
@@ -29,6 +29,14 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
         ("POST", ["workspaces", id, "configuration-versions"]) => versions::create(world, call, id),
         ("GET", ["configuration-versions", id]) => versions::read(world, call, id),
         ("GET", ["configuration-versions", id, "ingress-attributes"]) => versions::read_ingress(world, call, id),
+
+        ("GET", ["organizations", org, "projects"]) => subscriptions::projects(world, call, org),
+        ("GET", [kind @ ("workspaces" | "projects"), id, "notification-configurations"]) => subscriptions::list(world, call, kind, id),
+        ("POST", [kind @ ("workspaces" | "projects"), id, "notification-configurations"]) => subscriptions::create(world, call, kind, id),
+        ("GET", ["notification-configurations", id]) => subscriptions::read(world, call, id),
+        ("PATCH", ["notification-configurations", id]) => subscriptions::update(world, call, id),
+        ("DELETE", ["notification-configurations", id]) => subscriptions::delete(world, call, id),
+        ("POST", ["notification-configurations", id, "actions", "verify"]) => subscriptions::verify(world, call, id),
 
         ("GET", ["workspaces", id, "vars"]) => sets::variables(world, call, id),
         ("GET", ["workspaces", id, "all-vars"]) => sets::all_variables(world, call, id),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::call::Call;
 use super::document::{Answer, Document, Resource};
-use crate::sim::model::{Set, SetKind, named_id};
+use crate::sim::model::{DEFAULT_PROJECT, Set, SetKind, named_id, project_id};
 use crate::sim::{Error, Scope, Variable, World};
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,8 @@ impl Named<'_> {
             let variables = set.variables.iter().map(|v| variable_id(&self.id(), v));
             resource = resource.many("vars", "vars", variables);
         }
-        let project = (set.scope == Scope::Project).then(|| named_id("prj", organization));
+        let project =
+            (set.scope == Scope::Project).then(|| project_id(organization, DEFAULT_PROJECT));
         resource
             .one("organization", "organizations", organization)
             .many("workspaces", "workspaces", &set.workspaces)

@@ -6,7 +6,7 @@ use super::call::Call;
 use super::document::{Answer, Document, Resource};
 use super::parts::View;
 use super::{account, runs};
-use crate::sim::model::{Lock, Workspace, named_id};
+use crate::sim::model::{Lock, Workspace, project_id};
 use crate::sim::{Error, Token, World};
 
 const INCLUDES: &[&str] = &["current_run", "locked_by", "project"];
@@ -37,7 +37,11 @@ pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
         locked: workspace.lock.is_some(),
         auto_apply: workspace.auto_apply,
         auto_apply_run_trigger: false,
-        execution_mode: "remote",
+        execution_mode: if workspace.is_local {
+            "local"
+        } else {
+            "remote"
+        },
         tag_names: &workspace.tags,
         permissions: Permissions {
             can_queue_run: true,
@@ -47,11 +51,7 @@ pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
     };
     let resource = Resource::new("workspaces", workspace.id, attributes)
         .one("organization", "organizations", &workspace.organization)
-        .one(
-            "project",
-            "projects",
-            named_id("prj", &workspace.organization),
-        )
+        .one("project", "projects", workspace.project_id())
         .maybe("current-run", "runs", workspace.current_run);
     match &workspace.lock {
         Some(Lock::User(name)) => resource.one("locked-by", "users", account::user_id(name)),
@@ -60,11 +60,15 @@ pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
     }
 }
 
-fn included(world: &World, call: Call, workspaces: &[&Workspace]) -> Result<Vec<Resource>, Error> {
+pub fn project(organization: &str, name: &str) -> Resource {
     #[derive(Serialize)]
-    struct Project {
-        name: &'static str,
+    struct Project<'a> {
+        name: &'a str,
     }
+    Resource::new("projects", project_id(organization, name), Project { name })
+}
+
+fn included(world: &World, call: Call, workspaces: &[&Workspace]) -> Result<Vec<Resource>, Error> {
     let run = |id| {
         Some(runs::resource(View::new(
             world,
@@ -78,16 +82,7 @@ fn included(world: &World, call: Call, workspaces: &[&Workspace]) -> Result<Vec<
             Lock::User(name) => Some(account::user(name)),
             Lock::Run(id) => run(*id),
         },
-        _ => {
-            let id = named_id("prj", &workspace.organization);
-            Some(Resource::new(
-                "projects",
-                id,
-                Project {
-                    name: "Default Project",
-                },
-            ))
-        }
+        _ => Some(project(&workspace.organization, &workspace.project)),
     };
     let mut found = Vec::new();
     for name in call.includes(INCLUDES)? {

@@ -55,6 +55,7 @@ macro_rules! id {
 id!(RunId, "run");
 id!(WorkspaceId, "ws");
 id!(VersionId, "cv");
+id!(SubscriptionId, "nc");
 
 impl RunId {
     /// The id of one of the run's parts, such as its plan. Run ids lie far apart and their parts

@@ -9,13 +9,14 @@ mod run;
 mod script;
 mod sets;
 mod status;
+mod subscription;
 mod version;
 mod workspace;
 mod world;
 
 pub use action::Action;
-pub(super) use id::named_id;
 pub use id::{RunId, VersionId, WorkspaceId};
+pub(super) use id::{SubscriptionId, named_id};
 pub use notify::{Delivery, Outcome};
 pub(super) use progress::{Progress, Stage, Verdict};
 pub(super) use run::Origin;
@@ -23,8 +24,10 @@ pub use run::{Run, RunAttributes, RunEvent, RunVariable, Transition};
 pub use sets::{Scope, Variable};
 pub(super) use sets::{Set, SetKind};
 pub use status::Status;
+pub(super) use subscription::Subscribable;
+pub use subscription::Subscription;
 pub use version::Version;
-pub(super) use workspace::{Lock, Workspace};
+pub(super) use workspace::{DEFAULT_PROJECT, Lock, Workspace, project_id};
 pub(super) use world::Organization;
 pub use world::World;
 

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::engine::Timer;
 use super::script::{Gate, Step};
-use super::{Action, Error, Run, RunId, Status, World, named_id};
+use super::{Action, Error, Run, RunId, Status, SubscriptionId, Workspace, World, named_id};
 use crate::sim::options::FOREVER;
-use crate::sim::{Dialect, Triggers};
+use crate::sim::{Dialect, Triggers, Webhook};
 
 /// One webhook.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Delivery {
     pub body: String,
     pub is_repeat: bool,
     pub outcome: Outcome,
+    /// `None` for [`Options::webhook`](crate::sim::Options::webhook).
+    subscription: Option<SubscriptionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,12 @@ pub enum Outcome {
     Answered(u16),
     /// The connection failed or timed out. There is no second try.
     Failed(String),
+}
+
+impl Outcome {
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Answered(200..300))
+    }
 }
 
 /// The webhook log, and what of it is still to be sent.
@@ -69,16 +77,26 @@ impl Outbox {
         };
         Some((index, self.log.get(index)?.body.clone()))
     }
-
-    pub fn finish(&mut self, index: usize, outcome: Outcome) {
-        if let Some(delivery) = self.log.get_mut(index) {
-            delivery.outcome = outcome;
-            self.in_flight -= 1;
-        }
-    }
 }
 
 impl World {
+    pub(in crate::sim) fn target_of(&self, index: usize) -> Option<Webhook> {
+        match self.outbox.log.get(index)?.subscription {
+            Some(id) => Some(self.subscriptions.get(&id)?.1.target()),
+            None => self.options.webhook.clone(),
+        }
+    }
+
+    pub(in crate::sim) fn finish_delivery(&mut self, index: usize, outcome: Outcome) {
+        if let Some(delivery) = self.outbox.log.get_mut(index) {
+            delivery.outcome = outcome.clone();
+            self.outbox.in_flight -= 1;
+            if let Some(id) = delivery.subscription {
+                self.note_response(id, outcome);
+            }
+        }
+    }
+
     /// Sends the webhooks for the status that the run has just entered.
     pub(super) fn notify(&mut self, id: RunId, cause: Option<Action>) -> Result<(), Error> {
         let run = self.run(id)?;
@@ -88,18 +106,27 @@ impl World {
         {
             return Ok(());
         }
+        let workspace = self.workspace(run.workspace_id)?;
+        let mut deliveries = Vec::new();
         for trigger in triggers(run.step, dialect) {
-            let run = self.run(id)?;
-            self.post(Delivery {
+            let wanting = self
+                .covering(workspace)
+                .filter(|(_, it)| it.is_live() && it.triggers.contains(&trigger));
+            let mut targets = Vec::from_iter(wanting.map(|(id, _)| Some(id)));
+            if targets.is_empty() || self.options.webhook.is_some() {
+                targets.push(None);
+            }
+            deliveries.extend(targets.into_iter().map(|subscription| Delivery {
                 run: id,
                 status: run.status(),
-                body: payload(run, &trigger, cause, &self.url),
-                trigger,
+                body: payload(run, workspace, subscription, &trigger, cause, &self.url),
+                trigger: trigger.clone(),
                 is_repeat: false,
                 outcome: Outcome::InFlight,
-            })?;
+                subscription,
+            }));
         }
-        Ok(())
+        deliveries.into_iter().try_for_each(|it| self.post(it))
     }
 
     fn post(&mut self, mut delivery: Delivery) -> Result<(), Error> {
@@ -193,7 +220,14 @@ struct Notification<'a> {
     run_updated_by: Option<&'a str>,
 }
 
-fn payload(run: &Run, trigger: &str, cause: Option<Action>, url: &str) -> String {
+fn payload(
+    run: &Run,
+    workspace: &Workspace,
+    subscription: Option<SubscriptionId>,
+    trigger: &str,
+    cause: Option<Action>,
+    url: &str,
+) -> String {
     let whole_seconds = |at: Timestamp| at.strftime("%Y-%m-%dT%H:%M:%S.000Z").to_string();
     let updated_by = match cause {
         _ if run.status() == Status::Pending => Some(&run.spec.author),
@@ -202,7 +236,8 @@ fn payload(run: &Run, trigger: &str, cause: Option<Action>, url: &str) -> String
     };
     let payload = Payload {
         payload_version: 1,
-        notification_configuration_id: named_id("nc", &run.workspace()),
+        notification_configuration_id: subscription
+            .map_or_else(|| named_id("nc", &run.workspace()), |id| id.to_string()),
         run_url: format!("{url}/app/{}/runs/{}", run.workspace(), run.id),
         run_id: run.id.to_string(),
         run_message: run.message(),
@@ -210,8 +245,8 @@ fn payload(run: &Run, trigger: &str, cause: Option<Action>, url: &str) -> String
         run_created_by: &run.spec.author,
         workspace_id: run.workspace_id.to_string(),
         workspace_name: &run.workspace_name,
-        project_id: named_id("prj", &run.organization),
-        project_name: "Default Project",
+        project_id: workspace.project_id(),
+        project_name: &workspace.project,
         organization_name: &run.organization,
         notifications: [Notification {
             message: headline(run.step),

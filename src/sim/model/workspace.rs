@@ -6,15 +6,24 @@ use std::time::Instant;
 use jiff::Timestamp;
 use rand::RngExt;
 
-use super::{Error, RunId, Status, Variable, VersionId, WorkspaceId, World};
+use super::{Error, RunId, Status, Variable, VersionId, WorkspaceId, World, named_id};
 use crate::sim::{Output, RunSpec, WorkspaceSpec};
+
+pub const DEFAULT_PROJECT: &str = "Default Project";
+
+pub fn project_id(organization: &str, name: &str) -> String {
+    named_id("prj", &format!("{organization}/{name}"))
+}
 
 #[derive(Debug)]
 pub struct Workspace {
     pub id: WorkspaceId,
     pub organization: String,
     pub name: String,
+    pub project: String,
     pub auto_apply: bool,
+    /// Only the API says so; its runs go on as any others do.
+    pub is_local: bool,
     pub lock: Option<Lock>,
     pub current_run: Option<RunId>,
     /// Oldest first, like `versions`.
@@ -66,6 +75,10 @@ impl Workspace {
         format!("{}/{}", self.organization, self.name)
     }
 
+    pub fn project_id(&self) -> String {
+        project_id(&self.organization, &self.project)
+    }
+
     pub fn state_is_processed(&self) -> bool {
         !self.outputs_held
             && self
@@ -103,7 +116,9 @@ impl World {
             id,
             organization: organization.into(),
             name: name.into(),
+            project: DEFAULT_PROJECT.into(),
             auto_apply: spec.auto_apply,
+            is_local: spec.local,
             lock: None,
             current_run: None,
             runs: Vec::new(),

@@ -7,7 +7,8 @@ use rand::SeedableRng;
 use super::engine::Timers;
 use super::notify::Outbox;
 use super::{
-    Delivery, Error, Rng, Run, RunId, Set, SetKind, Version, VersionId, Workspace, WorkspaceId, id,
+    Delivery, Error, Rng, Run, RunId, Set, SetKind, Subscribable, Subscription, SubscriptionId,
+    Version, VersionId, Workspace, WorkspaceId, id,
 };
 use crate::sim::api::Gateway;
 use crate::sim::{Options, Request};
@@ -23,7 +24,10 @@ pub struct World {
     pub(in crate::sim) gateway: Gateway,
     pub(in crate::sim) outbox: Outbox,
     pub(in crate::sim) organizations: BTreeMap<String, Organization>,
-    pub(super) workspaces: HashMap<WorkspaceId, Workspace>,
+    pub(in crate::sim) workspaces: HashMap<WorkspaceId, Workspace>,
+    pub(in crate::sim) subscriptions: HashMap<SubscriptionId, (Subscribable, Subscription)>,
+    /// Oldest first. Those that have been deleted stay listed here.
+    pub(super) subscribed: HashMap<Subscribable, Vec<SubscriptionId>>,
     pub(super) versions: HashMap<VersionId, Version>,
     pub(super) runs: BTreeMap<RunId, Run>,
     /// Oldest first.
@@ -53,6 +57,8 @@ impl World {
             outbox: Outbox::default(),
             organizations: BTreeMap::new(),
             workspaces: HashMap::new(),
+            subscriptions: HashMap::new(),
+            subscribed: HashMap::new(),
             versions: HashMap::new(),
             runs: BTreeMap::new(),
             run_order: Vec::new(),

@@ -101,7 +101,7 @@ async fn answers_fit_the_openapi_description() {
     let covered = python("check_openapi.py", &[&description, tfe.url(), tfe.token()]).await;
     // The script passes over a 404, so a route that went missing shows only here.
     assert!(
-        covered.lines().count() >= 47,
+        covered.lines().count() >= 53,
         "only these were served:\n{covered}"
     );
 }

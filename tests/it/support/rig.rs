@@ -130,15 +130,20 @@ impl Rig {
     }
 
     pub fn spawn_service(&self, args: &[&str]) -> Process {
+        self.spawn_with_settings(&[&["serve"], args].concat())
+    }
+
+    /// A command that reads the service's settings.
+    pub async fn administer(&self, args: &[&str]) -> Finished {
+        self.spawn_with_settings(args).finish().await
+    }
+
+    fn spawn_with_settings(&self, args: &[&str]) -> Process {
         let variables = self
             .settings
             .iter()
             .map(|(key, value)| (format!("RUNBELL_{key}"), value.clone()));
-        Process::start(
-            self.home.path(),
-            &[&["serve"], args].concat(),
-            &variables.collect::<Vec<_>>(),
-        )
+        Process::start(self.home.path(), args, &variables.collect::<Vec<_>>())
     }
 
     /// Starts the service, on the address that it had before if it ran before.

@@ -1,0 +1,40 @@
+//! `connect`.
+
+use std::path::Path;
+
+use anyhow::ensure;
+
+use super::{load_settings, outside};
+use crate::{
+    domain::{coverage::Selection, names::Organization},
+    engine::{
+        Error,
+        fleet::{Aim, Connection, Fleet},
+    },
+    tfe::{self, Priority},
+};
+
+/// `report` hears of each project and workspace, with the number of workspaces in all.
+pub async fn connect(
+    settings_file: Option<&Path>,
+    organization: &Organization,
+    selection: &Selection,
+    aim: Aim,
+    is_dry_run: bool,
+    mut report: impl FnMut(Connection, usize),
+) -> anyhow::Result<()> {
+    let settings = load_settings(settings_file)?;
+    let (hook, client) = (outside::hook(&settings)?, outside::tfe_client(&settings)?);
+    ensure!(is_dry_run || !settings.read_only, tfe::Error::ReadOnly);
+    // Not the whole budget: the service may be spending the same user's.
+    let session = client.session(organization, Priority::Active);
+    let session = session.ok_or_else(|| Error::NoTfeToken(organization.to_string()))?;
+    let fleet = Fleet::find(session, &hook, organization, selection).await?;
+    ensure!(
+        !fleet.is_empty(),
+        "no workspace of {organization} that the token may see fits what was asked for"
+    );
+    Ok(fleet
+        .connect(aim, is_dry_run, |it| report(it, fleet.workspaces.len()))
+        .await?)
+}

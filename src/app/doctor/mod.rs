@@ -1,0 +1,229 @@
+//! `doctor`: checks everything that the service depends on. It needs no running service, and
+//! changes nothing.
+
+mod terraform;
+
+use std::{fmt::Display, path::Path};
+
+use serde::Serialize;
+
+use super::{load_settings, outside, reload};
+use crate::{
+    api::{self, AttemptResult, SinkState},
+    config::Settings,
+    domain::{coverage::Selection, names::Organization},
+    engine::{Sink, report_on_sink},
+    slack::Slack,
+    store::{self, Existing, Location},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Level {
+    Ok,
+    Warning,
+    Fault,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub check: &'static str,
+    pub detail: String,
+    pub mend: Option<String>,
+    /// Every one that it is about.
+    pub workspaces: Vec<api::Workspace>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, detail: impl Display) -> Self {
+        Self {
+            level: Level::Ok,
+            check,
+            detail: format!("{detail:#}"),
+            mend: None,
+            workspaces: Vec::new(),
+        }
+    }
+
+    fn warning(check: &'static str, detail: impl Display, mend: impl Display) -> Self {
+        Self {
+            level: Level::Warning,
+            ..Self::fault(check, detail, mend)
+        }
+    }
+
+    fn fault(check: &'static str, detail: impl Display, mend: impl Display) -> Self {
+        Self {
+            level: Level::Fault,
+            mend: Some(mend.to_string()),
+            ..Self::ok(check, detail)
+        }
+    }
+}
+
+pub trait Observer {
+    fn found(&mut self, finding: Finding);
+    fn surveyed(&mut self, done: usize, all: usize);
+}
+
+/// With no `organizations`, it checks those of the settings, or else all that the tokens see.
+pub async fn doctor(
+    settings_file: Option<&Path>,
+    organizations: &[Organization],
+    selection: &Selection,
+    observer: &mut impl Observer,
+) {
+    let loaded = load_settings(settings_file)
+        .map_err(anyhow::Error::new)
+        .and_then(|mut settings| {
+            let (sinks, slack) = reload::sinks(&mut settings)?;
+            Ok((outside::tfe_client(&settings)?, settings, sinks, slack))
+        });
+    let (client, settings, sinks, slack) = match loaded {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            return observer.found(Finding::fault(
+                "settings",
+                error,
+                "put that right; the other checks depend on it",
+            ));
+        }
+    };
+    observer.found(Finding::ok("settings", "they load"));
+    let (finding, database) = database(&settings).await;
+    observer.found(finding);
+    terraform::check(&settings, &client, organizations, selection, observer).await;
+    if let Some(slack) = slack {
+        observer.found(chat(&slack).await);
+    }
+    for it in &sinks {
+        observer.found(sink(it, database.as_ref().filter(|it| !it.is_outdated)).await);
+    }
+    if let Some(database) = database {
+        database.close().await;
+    }
+}
+
+async fn database(settings: &Settings) -> (Finding, Option<Existing>) {
+    let (check, location) = ("database", outside::location(&settings.database));
+    if let Location::Sqlite(path) = &location
+        && !path.exists()
+    {
+        let folder = path
+            .parent()
+            .filter(|it| *it != Path::new(""))
+            .unwrap_or(Path::new("."));
+        let finding = match tempfile::tempfile_in(folder) {
+            Ok(_) => Finding::warning(
+                check,
+                format!("there is no {location} yet"),
+                "start `runbell serve`; if it is running, use its working directory",
+            ),
+            Err(error) => Finding::fault(
+                check,
+                format!("{location} cannot be created: {error}"),
+                "create its folder, and let runbell's user write there",
+            ),
+        };
+        return (finding, None);
+    }
+    let examined = async {
+        let database = Existing::open(&location).await?;
+        store::Result::Ok((database.damage().await?, database))
+    };
+    match examined.await {
+        Ok((Some(damage), database)) => (
+            Finding::fault(
+                check,
+                format!("{location} is damaged: {damage}"),
+                "restore a backup",
+            ),
+            Some(database),
+        ),
+        Ok((None, database)) if database.is_outdated => (
+            Finding::ok(
+                check,
+                format!("{location} will be migrated at the next start"),
+            ),
+            Some(database),
+        ),
+        Ok((None, database)) => (
+            Finding::ok(check, format!("{location} takes writes")),
+            Some(database),
+        ),
+        Err(error) => {
+            let mend = match error {
+                store::Error::TooNew { .. } => "run the release that wrote it",
+                _ => "check `database`, that it is up, and that runbell's user may write to it",
+            };
+            (
+                Finding::fault(check, format!("{location}: {error}"), mend),
+                None,
+            )
+        }
+    }
+}
+
+async fn chat(slack: &Slack) -> Finding {
+    match slack.check().await {
+        Ok(team) => Finding::ok("slack", format!("the app is installed in {team}")),
+        Err(error) => Finding::fault(
+            "slack",
+            error,
+            "correct that setting, or the app; see docs/slack.md",
+        ),
+    }
+}
+
+async fn sink(sink: &Sink, database: Option<&Existing>) -> Finding {
+    let (check, name) = ("sinks", &sink.name);
+    if let Err(error) = sink.transport.reach().await {
+        return Finding::fault(
+            check,
+            format!("{name}: {} cannot be reached: {error}", sink.target),
+            "check its address, its credentials and the network",
+        );
+    }
+    let report = match database {
+        Some(database) => report_on_sink(&mut database.read(), sink).await.ok(),
+        None => None,
+    };
+    let Some((report, last)) = report.as_ref().and_then(|it| {
+        Some((it, it.attempts.first()))
+            .filter(|(it, last)| last.is_some() || it.state == SinkState::Paused)
+    }) else {
+        return Finding::ok(
+            check,
+            format!(
+                "{name} answers, and has been sent nothing yet; `runbell sinks test {name}` tries it"
+            ),
+        );
+    };
+    let failure = last.filter(|it| it.result != AttemptResult::Delivered);
+    match (&report.paused_because, failure) {
+        (Some(why), _) => Finding::fault(
+            check,
+            format!("{name} is paused, because {why}"),
+            format!("runbell sinks resume {name}"),
+        ),
+        (_, Some(attempt)) => Finding::fault(
+            check,
+            format!("{name} is failing: {}", attempt.answer),
+            format!("mend the receiver, then `runbell sinks test {name}`"),
+        ),
+        _ if report.dead_letters > 0 => Finding::fault(
+            check,
+            format!("{name} has {} dead letters", report.dead_letters),
+            format!("`runbell sinks redrive {name}`, or `dismiss`"),
+        ),
+        _ => Finding::ok(
+            check,
+            format!(
+                "{name} has taken {} events, and is owed {}",
+                report.delivered, report.lag
+            ),
+        ),
+    }
+}

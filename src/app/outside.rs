@@ -1,0 +1,68 @@
+//! From the settings to the database and to TFE.
+
+use anyhow::Context;
+use reqwest::{Certificate, ClientBuilder, Proxy};
+
+use crate::{
+    config::{self, Database, Settings},
+    store::{self, Location},
+    tfe,
+};
+
+pub fn location(database: &Database) -> Location {
+    match database {
+        Database::Sqlite(path) => Location::Sqlite(path.clone()),
+        Database::Postgres(url) => Location::Postgres(url.clone()),
+    }
+}
+
+pub fn cannot_open(location: &Location, error: &store::Error) -> anyhow::Error {
+    anyhow::anyhow!("database: cannot open {location}: {error}")
+}
+
+pub fn hook(settings: &Settings) -> Result<tfe::Hook, config::Error> {
+    Ok(tfe::Hook {
+        url: settings.webhook_url()?,
+        // The settings do not load without one.
+        secret: settings
+            .tfe
+            .webhook_secrets
+            .first()
+            .cloned()
+            .unwrap_or_default(),
+    })
+}
+
+pub fn tfe_client(Settings { tfe, read_only, .. }: &Settings) -> anyhow::Result<tfe::Client> {
+    let client = http_client(tfe).and_then(|http| {
+        tfe::Client::new(tfe::Options {
+            http,
+            address: tfe.address.clone(),
+            calls_per_second: tfe.calls_per_second,
+            run_lists_per_minute: tfe.run_lists_per_minute,
+            read_only: *read_only,
+        })
+    });
+    let client = client.context(
+        "tfe: cannot set up the client (check ca_file, proxy and the system's certificates)",
+    )?;
+    client.tokens.replace(
+        tfe.token.clone().map(|it| it.secret),
+        tfe.organization_tokens.clone(),
+    );
+    Ok(client)
+}
+
+fn http_client(settings: &config::Tfe) -> reqwest::Result<ClientBuilder> {
+    let pem = settings.ca_certificates.as_deref().unwrap_or_default();
+    let http = ClientBuilder::new()
+        .timeout(settings.timeout)
+        // Sooner, so that a write that never left is not mistaken for one with no answer.
+        .connect_timeout(settings.timeout / 2)
+        .tls_certs_merge(Certificate::from_pem_bundle(pem)?);
+    Ok(match &settings.proxy {
+        config::Proxy::FromEnvironment => http,
+        config::Proxy::None => http.no_proxy(),
+        config::Proxy::Url(url) => http.proxy(Proxy::all(url.as_str())?),
+    })
+}

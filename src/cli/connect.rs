@@ -1,0 +1,171 @@
+//! `connect`, and the arguments that it shares with `doctor`.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use serde::Serialize;
+
+use super::{
+    SettingsFile,
+    exit::Exit,
+    output::{self, line, progress},
+};
+use crate::{
+    api::Organization,
+    app::{self, Aim, Connected, Connection, NamePattern, Selection},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    organization: Organization,
+    #[command(flatten)]
+    settings: SettingsFile,
+    #[command(flatten)]
+    which: Which,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also give every configuration the first of the webhook secrets
+    #[arg(long, conflicts_with = "remove")]
+    rotate: bool,
+    /// Delete the configurations that post to runbell
+    #[arg(long)]
+    remove: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// Only this project, by name or id; may be repeated
+    #[arg(long, value_name = "NAME")]
+    project: Vec<String>,
+    /// Only the workspaces that match, as in 'prod-*'; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    workspace: Vec<NamePattern>,
+    /// Only the workspaces that have this tag; if repeated, all of them
+    #[arg(long)]
+    tag: Vec<String>,
+}
+
+impl From<Which> for Selection {
+    fn from(it: Which) -> Self {
+        Self {
+            projects: it.project,
+            workspaces: it.workspace,
+            tags: it.tag,
+        }
+    }
+}
+
+/// Says how far a long job has got, every two seconds.
+pub struct Meter(Instant);
+
+impl Meter {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn show(&mut self, done: usize, all: usize) {
+        if self.0.elapsed() >= Duration::from_secs(2) {
+            self.0 = Instant::now();
+            progress(format_args!("{done} of {all} workspaces"));
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    dry_run: bool,
+    counts: BTreeMap<Connected, usize>,
+    results: Vec<Connection>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
+    let aim = match (args.rotate, args.remove) {
+        (true, _) => Aim::Rotate,
+        (_, true) => Aim::Remove,
+        _ => Aim::Connect,
+    };
+    let (mut report, mut meter, mut done) = (
+        Report {
+            dry_run: args.dry_run,
+            ..Report::default()
+        },
+        Meter::start(),
+        0,
+    );
+    let hear = |it: Connection, all| {
+        done += usize::from(!it.target.starts_with("project "));
+        meter.show(done, all);
+        if !args.json && it.result < Connected::Unchanged {
+            let (would, why) = (
+                if args.dry_run { "would be " } else { "" },
+                it.detail.as_ref().map(|it| format!(": {it}")),
+            );
+            // A reader that has gone must not stop the work half way.
+            let _ = line(format_args!(
+                "{} {would}{}{}",
+                it.target,
+                it.result,
+                why.unwrap_or_default()
+            ));
+        }
+        *report.counts.entry(it.result).or_default() += 1;
+        report.results.push(it);
+    };
+    app::connect(
+        args.settings.path(),
+        &args.organization,
+        &args.which.into(),
+        aim,
+        args.dry_run,
+        hear,
+    )
+    .await?;
+    let _ = if args.json {
+        output::json(&report)
+    } else {
+        sum_up(&report)
+    };
+    Ok(if report.counts.contains_key(&Connected::Failed) {
+        Exit::Failure
+    } else {
+        Exit::Success
+    })
+}
+
+/// The failures come last, each cause once.
+fn sum_up(report: &Report) -> std::io::Result<()> {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for it in report
+        .results
+        .iter()
+        .filter(|it| it.result == Connected::Failed)
+    {
+        by_cause
+            .entry(it.detail.as_deref().unwrap_or_default())
+            .or_default()
+            .push(&it.target);
+    }
+    for (cause, targets) in by_cause {
+        line(format_args!("Failed: {cause}"))?;
+        targets
+            .iter()
+            .try_for_each(|target| line(format_args!("  {target}")))?;
+    }
+    let counts = Vec::from_iter(
+        report
+            .counts
+            .iter()
+            .map(|(result, count)| format!("{count} {result}")),
+    );
+    line(format_args!(
+        "{}{}",
+        if report.dry_run { "Dry run: " } else { "" },
+        counts.join(", ")
+    ))
+}

@@ -1,0 +1,89 @@
+//! Finds the workspaces whose webhooks do not reach us, and changes nothing.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{AT_ONCE, Fleet, persist};
+use crate::{
+    domain::{
+        coverage::{Flaw, NotificationId, Subscription, flaw_among},
+        names::Workspace,
+    },
+    tfe::{Error, Found, Owner, optional},
+};
+
+#[derive(Default)]
+pub struct Survey {
+    pub sound: usize,
+    pub flawed: BTreeMap<Flaw, Vec<Workspace>>,
+    pub local: Vec<Workspace>,
+    /// The token may not list their configurations.
+    pub hidden: Vec<Workspace>,
+    /// One that TFE can be asked to test: a sound one, if any is.
+    pub sample: Option<NotificationId>,
+}
+
+impl Fleet<'_> {
+    /// `progress` is told how many workspaces are done.
+    pub async fn survey(&self, mut progress: impl FnMut(usize)) -> Result<Survey, Error> {
+        let of_projects: HashMap<_, _> = stream::iter(&self.projects)
+            .map(|it| async move {
+                Ok::<_, Error>((
+                    Some(&it.id),
+                    self.ours(Owner::Project(&it.id)).await?.unwrap_or_default(),
+                ))
+            })
+            .buffered(AT_ONCE)
+            .try_collect()
+            .await?;
+        let covering = async |it: &Found| {
+            let inherited = of_projects
+                .get(&it.place.project_id.as_ref())
+                .cloned()
+                .unwrap_or_default();
+            if it.is_local || flaw_among(&inherited).is_none() {
+                return Ok(Some(inherited));
+            }
+            let own = self.ours(Owner::Workspace(&it.place.id)).await?;
+            Ok::<_, Error>(own.map(|own| [own, inherited].concat()))
+        };
+        let mut all = stream::iter(&self.workspaces)
+            .map(covering)
+            .buffered(AT_ONCE)
+            .zip(stream::iter(&self.workspaces))
+            .enumerate();
+        let mut survey = Survey::default();
+        while let Some((index, (ours, found))) = all.next().await {
+            survey.add(found, ours?);
+            progress(index + 1);
+        }
+        Ok(survey)
+    }
+
+    async fn ours(&self, owner: Owner<'_>) -> Result<Option<Vec<Subscription>>, Error> {
+        optional(persist(async || self.session.subscriptions(owner, self.hook).await).await)
+    }
+}
+
+impl Survey {
+    fn add(&mut self, found: &Found, ours: Option<Vec<Subscription>>) {
+        let workspace = found.place.workspace.clone();
+        let ours = match ours {
+            _ if found.is_local => return self.local.push(workspace),
+            None => return self.hidden.push(workspace),
+            Some(ours) => ours,
+        };
+        let flaw = flaw_among(&ours);
+        if self.sample.is_none() || (flaw.is_none() && self.sound == 0) {
+            let live = ours.iter().filter(|it| it.is_enabled);
+            self.sample = live
+                .min_by_key(|it| it.flaw().is_some())
+                .map(|it| it.id.clone());
+        }
+        match flaw {
+            Some(flaw) => self.flawed.entry(flaw).or_default().push(workspace),
+            None => self.sound += 1,
+        }
+    }
+}

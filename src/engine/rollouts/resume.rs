@@ -1,0 +1,158 @@
+//! Giving a rollout's failed steps another turn, or a person's run.
+
+use super::visible;
+use crate::{
+    api,
+    domain::{
+        access::{Caller, Scope},
+        names::{RolloutId, RunId},
+        rollout::{Rollout, StepState},
+        run::{Observation, Run},
+        status::Phase,
+    },
+    engine::{Engine, Error, IdempotencyKey, Result, change::Change, keys::require, promptly},
+    tfe::Priority,
+};
+
+impl Engine {
+    pub async fn resume_rollout(
+        &self,
+        caller: &Caller,
+        id: &RolloutId,
+        resume: api::Resume,
+        key: &IdempotencyKey,
+    ) -> Result<api::Rollout> {
+        require(caller, Scope::Operate)?;
+        self.require_writes()?;
+        visible(&mut self.store.read(), caller, id).await?;
+        for run in &resume.adopt {
+            promptly(self.refresh(caller, run)).await?;
+        }
+
+        let (replay, mut change) = (key.of(caller, &(id, &resume))?, Change::begin(self).await?);
+        if let Some(answer) = replay.first_answer(&mut change.tx).await? {
+            return Ok(answer);
+        }
+        let before = visible(&mut change.tx, caller, id).await?;
+        if before.cancellation.is_some() && !before.state.is_final() {
+            return Err(Error::Conflict(format!("{id} is still being canceled")));
+        }
+        if before.count(StepState::has_come_to_nothing) == 0 && resume.adopt.is_empty() {
+            return Err(Error::Conflict(format!(
+                "{id} has no step to repeat: it is `{}`",
+                before.state
+            )));
+        }
+        let mut rollout = before.clone();
+        rollout.resume(caller.actor());
+        for step in rollout
+            .steps
+            .iter()
+            .filter(|step| step.progress.state == StepState::Pending)
+        {
+            let mut scopes = rollout
+                .options
+                .get(step.options)
+                .into_iter()
+                .flat_map(|it| it.spec.scopes());
+            scopes.try_for_each(|scope| require(caller, scope))?;
+        }
+        change.adopt_runs(&mut rollout, &resume.adopt).await?;
+        change.refuse_if_overtaken(&rollout).await?;
+        let answer = change.hand_over(rollout, &before).await?;
+        replay.remember(&mut change, &answer).await?;
+        change.commit().await?;
+        Ok(answer)
+    }
+
+    /// Only a read tells what kind of run it is.
+    async fn refresh(&self, caller: &Caller, id: &RunId) -> Result<()> {
+        let run = self.known_run(caller, id).await?;
+        let fresh = self
+            .session(run.workspace.organization(), Priority::Person)?
+            .run(id)
+            .await?;
+        self.record(vec![(
+            id.clone(),
+            Observation::read(fresh, Some(run.version)),
+        )])
+        .await
+    }
+}
+
+impl Change<'_> {
+    async fn refuse_if_overtaken(&mut self, rollout: &Rollout) -> Result<()> {
+        for step in rollout
+            .steps
+            .iter()
+            .filter(|it| it.progress.state == StepState::Pending)
+        {
+            let last = self.tx.last_in_line(&step.place.id).await?;
+            if let Some(last) = last.filter(|last| rollout.would_undo(step, last)) {
+                return Err(Error::Conflict(format!(
+                    "this would {} {}, which has since had a newer {}, {}; adopt its run, or start a new rollout",
+                    rollout.kind, step.place.workspace, last.spec.kind, last.id
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn adopt_runs(&mut self, rollout: &mut Rollout, ids: &[RunId]) -> Result<()> {
+        let mut adopted = Vec::new();
+        for id in ids {
+            let run = self
+                .run(id)
+                .await?
+                .cloned()
+                .ok_or_else(|| refuse(id, "is not known"))?;
+            let index = rollout.step_for(&run).map_err(|why| refuse(id, why))?;
+            if let Some(owner) = run.operation()
+                && self
+                    .tx
+                    .operation(&owner)
+                    .await?
+                    .is_some_and(|it| !it.state.is_final())
+            {
+                return Err(refuse(id, "belongs to an operation that is under way"));
+            }
+            if let Some(step) = rollout.steps.get_mut(index) {
+                let operation = self
+                    .adopt(step.place.clone(), rollout.kind, id, &rollout.driver)
+                    .await?;
+                // The run stays its author's, so canceling the rollout leaves it alone.
+                step.progress.is_shared = true;
+                self.enlist(operation, &rollout.id, &mut step.progress)
+                    .await?;
+                adopted.push((run, step.waits_for.clone()));
+            }
+        }
+        for (run, waits_for) in adopted {
+            for earlier in waits_for
+                .iter()
+                .filter_map(|index| rollout.steps.get(*index))
+            {
+                let has_ended = |it: &Run| {
+                    matches!(it.phase, Phase::Applied | Phase::PlanFinished)
+                        && it.updated_at.as_second() <= run.facts.created_at.as_second()
+                };
+                let theirs = match &earlier.progress.run {
+                    Some(id) => self.run(id).await?,
+                    None => None,
+                };
+                if !theirs.map_or(earlier.progress.state == StepState::Succeeded, has_ended) {
+                    let why = format!(
+                        "began before {} had succeeded, which it has to follow",
+                        earlier.place.workspace
+                    );
+                    return Err(refuse(&run.id, &why));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse(run: &RunId, why: &str) -> Error {
+    Error::Conflict(format!("{run} cannot be adopted: it {why}"))
+}
