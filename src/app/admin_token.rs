@@ -26,16 +26,32 @@ pub fn load_or_create(path: &Path) -> anyhow::Result<Token> {
         }
         read(path)
     };
-    let secret = load().with_context(|| {
-        format!(
-            "admin_token_file: cannot use {} (name another file, or configure [[tokens]])",
-            path.display()
-        )
-    })?;
+    let secret = load().with_context(|| cannot_use(path))?;
     Ok(Token {
         secret,
         caller: admin(),
     })
+}
+
+/// Whether [`load_or_create`] would work. It leaves nothing behind.
+pub fn check(path: &Path) -> anyhow::Result<()> {
+    let nearest = path
+        .ancestors()
+        .find(|it| it.exists())
+        .unwrap_or(Path::new("."));
+    let tried = if nearest == path {
+        read(path).map(drop)
+    } else {
+        tempfile::tempfile_in(nearest).map(drop).map_err(Into::into)
+    };
+    tried.with_context(|| cannot_use(path))
+}
+
+fn cannot_use(path: &Path) -> String {
+    format!(
+        "admin_token_file: cannot use {} (name another file, or configure [[tokens]])",
+        path.display()
+    )
 }
 
 pub fn admin() -> Caller {

@@ -66,6 +66,7 @@ impl Service {
             engine,
             slack: slack::Current::new(slack),
             read_timeout: settings.read_timeout,
+            takes_token_in_link: settings.is_demo,
         };
         slack::spawn(&app.engine, &app.slack, &mut tasks);
         let mut servers = JoinSet::new();

@@ -1,7 +1,7 @@
 //! `connect`, and the arguments that it shares with `doctor`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -27,7 +27,7 @@ pub struct Args {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also give every configuration the first of the webhook secrets
+    /// Give every configuration the first of the webhook secrets, and create none
     #[arg(long, conflicts_with = "remove")]
     rotate: bool,
     /// Delete the configurations that post to runbell
@@ -98,6 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         Meter::start(),
         0,
     );
+    let mut causes = BTreeSet::new();
     let hear = |it: Connection, all| {
         done += usize::from(!it.target.starts_with("project "));
         meter.show(done, all);
@@ -112,6 +113,13 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
                 it.target,
                 it.result,
                 why.unwrap_or_default()
+            ));
+        }
+        if it.result == Connected::Failed && causes.insert(it.detail.clone()) {
+            progress(format_args!(
+                "{} failed: {}",
+                it.target,
+                it.detail.as_deref().unwrap_or_default()
             ));
         }
         *report.counts.entry(it.result).or_default() += 1;

@@ -72,6 +72,8 @@ pub struct Settings {
     pub admin_token_file: PathBuf,
     pub sinks: Vec<Sink>,
     pub slack: Option<Slack>,
+    /// No file or variable sets it.
+    pub is_demo: bool,
 }
 
 #[derive(Debug)]

@@ -46,9 +46,17 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         "http.queue_size",
         "make it at least 1",
     )?;
+    let listen = file.listen.map_or(default_listen, |listen| listen.0);
+    let hooks_listen = file.hooks_listen.map(|listen| listen.0);
+    require(
+        hooks_listen != Some(listen) || listen.port() == 0,
+        "hooks_listen",
+        "give it another port than `listen`, or remove it",
+    )?;
     Ok(Settings {
-        listen: file.listen.map_or(default_listen, |listen| listen.0),
-        hooks_listen: file.hooks_listen.map(|listen| listen.0),
+        listen,
+        hooks_listen,
+        is_demo: false,
         public_url: file
             .public_url
             .map(|url| {

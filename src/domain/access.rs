@@ -39,6 +39,7 @@ pub enum Scope {
 pub enum Via {
     Api,
     Slack,
+    Dashboard,
     /// An operation, acting for whoever started it.
     Operation,
     /// TFE's own UI or API.

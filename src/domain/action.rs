@@ -84,6 +84,7 @@ impl fmt::Display for Decision {
         f.write_str(match self.via {
             Via::Api => " through runbell",
             Via::Slack => " in Slack",
+            Via::Dashboard => " in runbell's dashboard",
             Via::Operation => " through a runbell operation",
             Via::Tfe => " in TFE",
         })

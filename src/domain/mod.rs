@@ -12,6 +12,7 @@ pub mod glob;
 pub mod names;
 pub mod notice;
 pub mod operation;
+pub mod overview;
 pub mod page;
 pub mod rollout;
 pub mod run;

@@ -73,6 +73,18 @@ pub struct ChangeRequest {
 }
 
 impl Notice {
+    /// What it says about drift, if anything: how many resources have drifted, or that none has.
+    pub fn drift(&self) -> Option<Option<i64>> {
+        let assessment = self.assessment.as_ref();
+        if self.kind() == NoticeKind::Drifted || assessment?.drifted == Some(true) {
+            let resources = assessment.and_then(|it| it.resources_drifted.map(i64::from));
+            return Some(Some(resources.unwrap_or(0)));
+        }
+        assessment
+            .filter(|it| (it.succeeded, it.drifted) == (Some(true), Some(false)))
+            .map(|_| None)
+    }
+
     pub fn kind(&self) -> NoticeKind {
         // TFE's documents spell some of these in two ways.
         match self.trigger.as_str() {

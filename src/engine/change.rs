@@ -46,6 +46,12 @@ impl Tracked {
             .filter(|run| run.may_have_applied() && !had)
     }
 
+    fn newly_final(&self) -> Option<&Run> {
+        self.current
+            .as_ref()
+            .filter(|run| run.is_final() && !self.stored.as_ref().is_some_and(Run::is_final))
+    }
+
     fn operation_to_wake(&self) -> Option<Job> {
         let seen = |run: &Run| {
             let is_held_up = run.is_final() && run.has_action_in_doubt();
@@ -203,6 +209,9 @@ impl<'a> Change<'a> {
                 self.now,
             )
             .await?;
+        let ended = Vec::from_iter(self.runs.values().flat_map(Tracked::newly_final));
+        self.tx.tally_outcomes(&ended, self.now).await?;
+        self.tx.judge_workspaces(&ended).await?;
         self.tx.append_events(&self.events, self.now).await?;
         self.jobs
             .extend(self.runs.values().flat_map(Tracked::operation_to_wake));

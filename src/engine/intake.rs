@@ -35,6 +35,7 @@ impl Engine {
                 tracing::warn!("refused a webhook: {refusal}");
             })?;
         self.metrics.webhook_secret_uses.count(secret);
+        self.untallied_webhooks.fetch_add(1, Ordering::Relaxed);
 
         let began = Instant::now();
         let outcome = tokio::time::timeout(COMMIT_PATIENCE, self.take(body)).await;

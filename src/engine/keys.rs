@@ -31,7 +31,7 @@ pub struct Reloadable {
 pub struct Keys {
     pub(super) webhooks: Verifier,
     /// Digests, so that a comparison takes the same time whatever a token's length.
-    tokens: Vec<([u8; 32], Caller)>,
+    pub(super) tokens: Vec<([u8; 32], Caller)>,
 }
 
 impl Keys {

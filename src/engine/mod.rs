@@ -19,17 +19,19 @@ mod keys;
 mod logs;
 mod metrics;
 mod operations;
+mod overview;
 mod reconciler;
 mod retention;
 mod rollouts;
 mod runs;
+mod sessions;
 mod signals;
 mod tracker;
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -47,6 +49,8 @@ pub use self::{
     idempotency::IdempotencyKey,
     keys::{Keys, Reloadable},
     metrics::Metrics,
+    overview::{Listed, Overview, Question},
+    sessions::{SESSION_LIFETIME, SessionId},
 };
 use crate::{
     config::Sweep,
@@ -90,6 +94,8 @@ pub struct Engine {
     cannot_commit: AtomicBool,
     /// A signed webhook was turned away since the last heartbeat.
     dropped_webhook: AtomicBool,
+    /// Signed webhooks that are not in the stored counts yet.
+    untallied_webhooks: AtomicUsize,
     pub metrics: Metrics,
     /// Cancelled at shutdown, to end waits and streams.
     pub stopping: CancellationToken,
@@ -116,6 +122,7 @@ impl Engine {
             signals: Signals::default(),
             cannot_commit: AtomicBool::new(false),
             dropped_webhook: AtomicBool::new(false),
+            untallied_webhooks: AtomicUsize::new(0),
             stopping: CancellationToken::new(),
         });
         engine.load(parts.reloadable).await?;

@@ -28,6 +28,8 @@ async fn prune(engine: &Engine) -> Result<()> {
     let sinks = engine.sinks.borrow().clone();
     change.keep_sinks(&sinks).await?;
     change.tx.prune_sinks(before).await?;
+    change.tx.prune_workspaces(before).await?;
+    change.tx.prune_tallies(now).await?;
     change.commit().await?;
     loop {
         let mut tx = engine.store.write().await?;

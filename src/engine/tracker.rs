@@ -11,7 +11,13 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Engine, Error, Result, change::Change};
 use crate::{
     api::WorkspaceNotice,
-    domain::{event::EventType, names::RunId, notice::Notice, run::Observation, time::TimeExt},
+    domain::{
+        event::EventType,
+        names::RunId,
+        notice::{Notice, NoticeKind},
+        run::Observation,
+        time::TimeExt,
+    },
     store::UnreadableWebhook,
 };
 
@@ -126,6 +132,11 @@ async fn announce_once(engine: &Engine, change: &mut Change<'_>, notice: Notice)
             EventType::Workspace(notice.kind()),
             notice.workspace.clone(),
         );
+        if notice.kind() == NoticeKind::Deleted {
+            change.tx.forget_workspace(&workspace).await?;
+        } else if let Some(drift) = notice.drift() {
+            change.tx.note_drift(&workspace, drift, change.now).await?;
+        }
         change.emit(
             kind,
             &workspace.to_string(),

@@ -14,6 +14,7 @@ mod server;
 mod sinks;
 mod slack;
 mod token;
+mod ui;
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,6 +34,8 @@ pub struct App {
     pub engine: Arc<Engine>,
     pub slack: crate::slack::Current,
     pub read_timeout: Duration,
+    /// For the demo alone: a token in a URL ends up in logs and histories.
+    pub takes_token_in_link: bool,
 }
 
 /// Each route is declared once, for both the router and the API description.
@@ -85,7 +88,7 @@ fn routes() -> OpenApiRouter<App> {
 /// Every route.
 pub fn whole() -> Router<App> {
     let (router, description) = routes().split_for_parts();
-    router.route(
+    router.merge(ui::routes()).route(
         "/openapi.json",
         get(axum::Json(openapi::finish(description))),
     )

@@ -30,7 +30,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn status_and_title(self) -> (StatusCode, &'static str) {
+    pub fn status_and_title(self) -> (StatusCode, &'static str) {
         match self {
             Self::InvalidRequest => (StatusCode::BAD_REQUEST, "Invalid request"),
             Self::BadToken => (StatusCode::UNAUTHORIZED, "Bad token"),
@@ -62,7 +62,7 @@ impl Kind {
 #[derive(Debug)]
 pub struct Failure {
     pub kind: Kind,
-    detail: String,
+    pub detail: String,
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{
     api::{Details, Event, Operation, Phase, Run, State, WorkspaceNotice},
-    domain::text::cut,
+    domain::{operation::Marker, text::cut},
 };
 
 const LONGEST_FACT: usize = 250;
@@ -100,7 +100,7 @@ impl Card {
             tone,
             &run.workspace,
             what,
-            run.message.as_deref().map(without_marker),
+            run.message.as_deref().map(Marker::strip),
         );
         card.url.clone_from(&run.url);
         card.is_destroy = run.destroy.or(details.and_then(|it| it.run.destroy)) == Some(true);
@@ -220,12 +220,6 @@ impl Card {
         }
         card
     }
-}
-
-fn without_marker(message: &str) -> &str {
-    message
-        .rsplit_once(" [runbell op-")
-        .map_or(message, |(own, _)| own)
 }
 
 /// A control character would show as nothing and take six bytes of JSON.

@@ -167,14 +167,15 @@ impl Connection {
 
     /// Runs several statements, after filling in the column types that the dialects name apart.
     pub async fn run_script(&mut self, script: &'static str) -> sqlx::Result<()> {
-        let script = |key, bytes| {
+        let script = |key, bytes, keyed| {
             let script = script
                 .replace("{integer_key}", key)
-                .replace("{bytes}", bytes);
+                .replace("{bytes}", bytes)
+                .replace("{keyed}", keyed);
             sqlx::raw_sql(AssertSqlSafe(script))
         };
-        let sqlite = || script("INTEGER PRIMARY KEY", "BLOB");
-        let postgres = || script("BIGINT PRIMARY KEY", "BYTEA");
+        let sqlite = || script("INTEGER PRIMARY KEY", "BLOB", " WITHOUT ROWID");
+        let postgres = || script("BIGINT PRIMARY KEY", "BYTEA", "");
         match self {
             Self::Sqlite(pool) => sqlite().execute(&*pool).await.map(drop),
             Self::SqliteTx(tx) => sqlite().execute(&mut **tx).await.map(drop),

@@ -34,6 +34,11 @@ impl Tx {
         .await
     }
 
+    pub async fn drop_memo(&mut self, name: &str) -> Result<()> {
+        self.execute(Sql::new("DELETE FROM memos WHERE name = ?").bind(name))
+            .await
+    }
+
     pub async fn prune_memos(&mut self, now: Timestamp, limit: usize) -> Result<usize> {
         let sql =
             "DELETE FROM memos WHERE name IN (SELECT name FROM memos WHERE expires_at <= ? LIMIT ?)

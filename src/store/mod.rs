@@ -16,12 +16,15 @@ mod organizations;
 mod requests;
 mod rollouts;
 mod runs;
+mod search;
 mod sinks;
 mod sql;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 mod webhooks;
+mod workspaces;
 
 use std::ops::{Deref, DerefMut};
 
@@ -33,9 +36,11 @@ pub use self::{
     operations::OperationFilter,
     organizations::Scan,
     runs::RunFilter,
+    search::Search,
     sinks::StoredSink,
     upkeep::Existing,
     webhooks::UnreadableWebhook,
+    workspaces::Drift,
 };
 use self::{
     dialect::{Connection, Pools},

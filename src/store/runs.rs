@@ -145,7 +145,7 @@ impl Tx {
             let rows: Vec<_> = runs.iter().map(|run| columns(run)).collect::<Result<_>>()?;
             let sql = Sql::new(
                 "INSERT INTO runs (id, organization, workspace, workspace_id, phase, created_at,
-                                   finished_at, check_at, resting, in_queue, operation_id, state)",
+                                   finished_at, check_at, resting, in_queue, operation_id, state, attention, updated_at, words)",
             );
             self.execute(sql.values(rows).push(
                 "ON CONFLICT (id) DO UPDATE SET
@@ -153,7 +153,8 @@ impl Tx {
                      phase = excluded.phase, finished_at = excluded.finished_at,
                      check_at = excluded.check_at, resting = excluded.resting,
                      in_queue = excluded.in_queue, operation_id = excluded.operation_id,
-                     state = excluded.state",
+                     state = excluded.state, attention = excluded.attention,
+                    updated_at = excluded.updated_at, words = excluded.words",
             ))
             .await?;
         }
@@ -183,7 +184,7 @@ impl Tx {
     }
 }
 
-fn columns(run: &Run) -> Result<[Value; 12]> {
+fn columns(run: &Run) -> Result<[Value; 15]> {
     Ok([
         run.id.as_str().into(),
         run.workspace.organization().key().into(),
@@ -198,5 +199,8 @@ fn columns(run: &Run) -> Result<[Value; 12]> {
         run.is_in_queue().into(),
         run.operation().map(|id| id.to_string()).into(),
         serde_json::to_string(run)?.into(),
+        run.attention().map(|it| it as i64).into(),
+        run.updated_at.into(),
+        run.words().into(),
     ])
 }

@@ -11,7 +11,7 @@ pub struct Existing {
 }
 
 impl Existing {
-    /// It must take writes, and must not be from a newer release.
+    /// It must not be from a newer release.
     pub async fn open(location: &Location) -> Result<Self> {
         let pools = Pools::connect(location, false).await?;
         // Dropped, and so rolled back.
@@ -22,6 +22,13 @@ impl Existing {
 
     pub fn read(&self) -> Reader {
         Reader(self.pools.reader())
+    }
+
+    /// With a write that is rolled back.
+    pub async fn check_writable(&self) -> Result<()> {
+        let mut tx = Tx(Reader(self.pools.begin().await?));
+        tx.execute(Sql::new("CREATE TABLE trial (one BIGINT)"))
+            .await
     }
 
     /// SQLite's account of the first damage that it finds.

@@ -1,6 +1,9 @@
 //! The API client: tokens, budgets and retries. The endpoints are in the sibling modules.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::EncodeLabelSet,
@@ -57,6 +60,8 @@ pub struct Client {
     /// Every write is refused here, before it leaves.
     pub read_only: bool,
     pub made: Family<CallLabels, Counter>,
+    /// Calls that are not in the stored counts yet.
+    pub untallied: AtomicUsize,
 }
 
 impl Client {
@@ -72,6 +77,7 @@ impl Client {
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
             read_only: options.read_only,
             made: Family::default(),
+            untallied: AtomicUsize::new(0),
         })
     }
 
@@ -233,16 +239,9 @@ impl<'a> Session<'a> {
         self.send(&call, read).await
     }
 
-    /// One try, for an answer that is all in its headers.
+    /// For an answer that is all in its headers.
     pub(super) async fn headers(&self, call: Call) -> Result<HeaderMap> {
-        self.client.calls.spend(self.priority).await;
-        let answer = self
-            .request(&call)?
-            .send()
-            .await
-            .map_err(Error::from_transport)?;
-        let headers = answer.headers().clone();
-        body_of(answer).await.map(|_| headers)
+        Ok(self.exchange(&call, |_| Ok(())).await?.0)
     }
 
     /// Fails as a whole if any page does: part of a list proves nothing.
@@ -260,18 +259,26 @@ impl<'a> Session<'a> {
         Ok((all, included))
     }
 
-    /// Repeats a call only while that cannot repeat its effect.
     pub(super) async fn send<T>(
         &self,
         call: &Call,
         read: impl Fn(&[u8]) -> Result<T>,
     ) -> Result<T> {
+        Ok(self.exchange(call, read).await?.1)
+    }
+
+    /// Repeats a call only while that cannot repeat its effect.
+    async fn exchange<T>(
+        &self,
+        call: &Call,
+        read: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<(HeaderMap, T)> {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let error = match self
                 .send_within_budget(call)
                 .await
-                .and_then(|body| read(&body))
+                .and_then(|(headers, body)| Ok((headers, read(&body)?)))
             {
                 Ok(value) => return Ok(value),
                 Err(Error::Unclear(cause)) if call.method == Method::GET => {
@@ -286,7 +293,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn send_within_budget(&self, call: &Call) -> Result<Vec<u8>> {
+    async fn send_within_budget(&self, call: &Call) -> Result<(HeaderMap, Vec<u8>)> {
         let Client {
             calls,
             run_lists,
@@ -308,14 +315,15 @@ impl<'a> Session<'a> {
                 code,
             })
             .inc();
+            self.client.untallied.fetch_add(1, Ordering::Relaxed);
             tracing::debug!(call = call.name, code, "called TFE");
 
             let answer = answer.map_err(Error::from_transport)?;
             if let Some(url) = redirect_of(&answer).filter(|_| call.is_download) {
-                return self.client.download(url).await;
+                return Ok((HeaderMap::new(), self.client.download(url).await?));
             }
             if answer.status() != StatusCode::TOO_MANY_REQUESTS {
-                return body_of(answer).await;
+                return Ok((answer.headers().clone(), body_of(answer).await?));
             }
             let budget = if call.is_run_list { run_lists } else { calls };
             budget.pause(pause_asked_by(answer.headers()));

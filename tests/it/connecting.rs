@@ -293,6 +293,25 @@ async fn a_rotation_loses_no_webhook() {
 }
 
 #[tokio::test]
+async fn a_rotation_creates_nothing_and_says_what_it_could_not_see() {
+    let rig = Rig::unconnected(&["web", "db"], &[]).await;
+    rig.connect(&["--workspace=web"]).await;
+    assert_eq!(
+        rig.connect(&["--rotate"]).await,
+        json!({"rotated": 1, "unchanged": 2})
+    );
+    rig.sim.add_token(Token {
+        hidden_paths: vec!["/projects/".into()],
+        ..Token::new(rig.sim.token())
+    });
+    assert_eq!(
+        rig.connect(&["--rotate"]).await,
+        json!({"rotated": 1, "not_seen": 1, "unchanged": 1})
+    );
+    assert!(rig.sim.subscriptions("acme/db").is_empty());
+}
+
+#[tokio::test]
 async fn what_cannot_work_is_refused_before_any_write() {
     let mut rig = Rig::unconnected(&["web"], &[]).await;
     for (settings, args, code, words) in [

@@ -10,6 +10,7 @@ mod commands;
 mod connecting;
 mod consuming;
 mod crashing;
+mod dashboard;
 mod delivering;
 mod deploying;
 mod driving;

@@ -31,6 +31,19 @@ async fn doctor_passes_a_sound_installation_and_notices_when_tfe_cannot_reach_it
     assert_eq!(code, Some(0));
     assert!(receiver.requests().iter().all(|it| it.json.is_null()));
 
+    assert_eq!(
+        rig.administer(&["doctor", "--tag=typo"]).await.code,
+        Some(1)
+    );
+    rig.sim.subscribe(
+        WEB,
+        Subscription {
+            enabled: false,
+            ..rig.ours(None)
+        },
+    );
+    assert!(doctor(&rig).await.1.contains("disabled: acme/web"));
+
     rig.stop(Signal::TERM).await;
     let (code, report) = doctor(&rig).await;
     assert!(
@@ -115,6 +128,10 @@ async fn doctor_says_what_stops_it_from_checking_further() {
         (
             &[("DATABASE", "sqlite://no/such/folder.db")],
             "cannot be created",
+        ),
+        (
+            &[("TOKENS", ""), ("ADMIN_TOKEN_FILE", "/dev/null/token")],
+            "admin_token_file",
         ),
         (
             &[("TFE__ADDRESS", &receiver.url)],

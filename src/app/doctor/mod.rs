@@ -7,7 +7,7 @@ use std::{fmt::Display, path::Path};
 
 use serde::Serialize;
 
-use super::{load_settings, outside, reload};
+use super::{admin_token, load_settings, outside, reload};
 use crate::{
     api::{self, AttemptResult, SinkState},
     config::Settings,
@@ -79,6 +79,9 @@ pub async fn doctor(
         .map_err(anyhow::Error::new)
         .and_then(|mut settings| {
             let (sinks, slack) = reload::sinks(&mut settings)?;
+            if settings.tokens.is_empty() {
+                admin_token::check(&settings.admin_token_file)?;
+            }
             Ok((outside::tfe_client(&settings)?, settings, sinks, slack))
         });
     let (client, settings, sinks, slack) = match loaded {
@@ -131,6 +134,7 @@ async fn database(settings: &Settings) -> (Finding, Option<Existing>) {
     }
     let examined = async {
         let database = Existing::open(&location).await?;
+        database.check_writable().await?;
         store::Result::Ok((database.damage().await?, database))
     };
     match examined.await {

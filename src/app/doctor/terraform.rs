@@ -43,7 +43,14 @@ pub async fn check(
     for session in client.sessions(Priority::Active) {
         observer.found(token(session, settings).await);
         if finds_its_own {
-            organizations.extend(session.organizations().await.unwrap_or_default());
+            match session.organizations().await {
+                Ok(found) => organizations.extend(found),
+                Err(error) => observer.found(Finding::fault(
+                    "workspaces",
+                    format!("the organizations cannot be listed: {error}"),
+                    "try again, or name them",
+                )),
+            }
         }
     }
     organizations.sort();
@@ -66,13 +73,16 @@ pub async fn check(
             "add its user or team to one",
         ));
     }
+    let mut has_none = !organizations.is_empty();
     for organization in &organizations {
         let exam = Exam {
             settings,
             hook: &hook,
             organization,
         };
-        if let Err(error) = exam.run(client, selection, observer).await {
+        let examined = exam.run(client, selection, observer).await;
+        has_none &= matches!(examined, Ok(0));
+        if let Err(error) = examined {
             let mend = "check the names, and the token for this organization";
             observer.found(Finding::fault(
                 "workspaces",
@@ -80,6 +90,13 @@ pub async fn check(
                 mend,
             ));
         }
+    }
+    if has_none {
+        observer.found(Finding::fault(
+            "workspaces",
+            "none that the token may see fits what was asked for",
+            "check --project, --workspace and --tag",
+        ));
     }
 }
 
@@ -139,17 +156,21 @@ struct Exam<'a> {
 }
 
 impl Exam<'_> {
+    /// Returns how many workspaces it covered.
     async fn run(
         &self,
         client: &Client,
         selection: &Selection,
         observer: &mut impl Observer,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let organization = self.organization;
         let session = client.session(organization, Priority::Active);
         let session =
             session.ok_or_else(|| crate::engine::Error::NoTfeToken(organization.to_string()))?;
         let fleet = Fleet::find(session, self.hook, organization, selection).await?;
+        if fleet.workspaces.is_empty() {
+            return Ok(0);
+        }
         let survey = fleet
             .survey(|done| observer.surveyed(done, fleet.workspaces.len()))
             .await?;
@@ -159,7 +180,7 @@ impl Exam<'_> {
             .chain(self.rights(&fleet))
             .chain(self.coverage(survey))
             .for_each(|it| observer.found(it));
-        Ok(())
+        Ok(fleet.workspaces.len())
     }
 
     /// Only TFE can tell whether it reaches us, and only by testing a configuration.
@@ -214,10 +235,12 @@ impl Exam<'_> {
     fn coverage(&self, survey: Survey) -> impl Iterator<Item = Finding> {
         let (check, organization) = ("workspaces", self.organization);
         let flawed = survey.flawed.into_iter().map(move |(flaw, workspaces)| {
-            let first = if matches!(flaw, Flaw::Failing(_)) {
-                "see that TFE reaches public_url, then run "
-            } else {
-                ""
+            let first = match flaw {
+                Flaw::Failing(_) => "see that TFE reaches public_url, then run ",
+                Flaw::Missing if survey.has_unseen_projects => {
+                    "unless a project's configuration that this token cannot see covers them, run "
+                }
+                _ => "",
             };
             about(workspaces, |which| {
                 Finding::fault(

@@ -15,6 +15,13 @@ pub struct Marker {
 
 impl Marker {
     /// The last one counts: a caller's own message can quote another.
+    /// The message as its author wrote it.
+    pub fn strip(message: &str) -> &str {
+        message
+            .rsplit_once(" [runbell op-")
+            .map_or(message, |(own, _)| own)
+    }
+
     pub fn find(message: &str) -> Option<Self> {
         let (_, rest) = message.rsplit_once(OPENING)?;
         let (operation, nonce) = rest.split_once(']')?.0.split_once(' ')?;

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Aim {
     Connect,
-    /// Also gives the sound ones the secret, since TFE does not show which they have.
+    /// Gives every one the secret, since TFE does not show which they have, and creates none.
     Rotate,
     Remove,
 }
@@ -30,6 +30,9 @@ pub enum Connected {
     Repaired,
     Rotated,
     Removed,
+    /// A project whose configurations TFE does not show.
+    #[strum(to_string = "not seen")]
+    NotSeen,
     Unchanged,
     #[strum(to_string = "covered by their project")]
     ByProject,
@@ -44,6 +47,9 @@ pub struct Connection {
     /// What was wrong, or why it failed.
     pub detail: Option<String>,
 }
+
+/// Workspaces in a row for which every try has failed.
+const OUTAGE: usize = 2 * AT_ONCE;
 
 type Done = Result<(Connected, Option<String>), Error>;
 
@@ -65,7 +71,7 @@ enum Cover {
 }
 
 impl Fleet<'_> {
-    /// `report` hears of each project and workspace, in order. It fails only if the token does.
+    /// `report` hears of each project and workspace, in order. It fails if the token does, or TFE is down.
     pub async fn connect(
         &self,
         aim: Aim,
@@ -95,15 +101,19 @@ impl Fleet<'_> {
                 .unwrap_or(Cover::None)
         };
         let mut workspaces = stream::iter(&self.workspaces)
-            .map(|it| async move {
-                connection(
-                    it.place.workspace.to_string(),
-                    work.workspace(it, cover(it)).await,
-                )
-            })
+            .map(|it| async move { (it, work.workspace(it, cover(it)).await) })
             .buffered(AT_ONCE);
-        while let Some(connection) = workspaces.next().await {
-            report(connection?);
+        let mut given_up = 0;
+        while let Some((it, done)) = workspaces.next().await {
+            given_up = if done.as_ref().is_err_and(Error::is_passing) {
+                given_up + 1
+            } else {
+                0
+            };
+            match done {
+                Err(error) if given_up >= OUTAGE => return Err(error),
+                done => report(connection(it.place.workspace.to_string(), done)?),
+            }
         }
         Ok(())
     }
@@ -137,29 +147,32 @@ fn connection(target: String, done: Done) -> Result<Connection, Error> {
 impl Work<'_> {
     async fn project(&self, project: &Project) -> (Cover, Option<Done>) {
         let (Fleet { session, hook, .. }, owner) = (self.fleet, Owner::Project(&project.id));
-        let outcome = match self.fleet.is_of_whole_projects {
-            true => self
-                .settle(owner, true)
+        let outcome = if self.fleet.is_of_whole_projects {
+            self.settle(owner, self.aim == Aim::Connect)
                 .await
-                .map(|done| (self.aim != Aim::Remove, Some(Ok(done)))),
+                .map(|done| match done.0 {
+                    Connected::ByProject => (false, Some(Ok((Connected::Unchanged, None)))),
+                    _ => (self.aim != Aim::Remove, Some(Ok(done))),
+                })
+        } else {
             // It is not ours to change, since it covers more than was asked for.
-            false => persist(async || session.subscriptions(owner, hook).await)
-                .await
-                .map(|ours| {
-                    (
-                        if self.aim == Aim::Remove {
-                            !ours.is_empty()
-                        } else {
-                            flaw_among(&ours).is_none()
-                        },
-                        None,
-                    )
-                }),
+            let ours = persist(async || session.subscriptions(owner, hook).await).await;
+            ours.map(|ours| match self.aim {
+                Aim::Connect => (flaw_among(&ours).is_none(), None),
+                Aim::Rotate | Aim::Remove => (!ours.is_empty(), None),
+            })
         };
         match outcome {
             Ok((covers, done)) => (if covers { Cover::Whole } else { Cover::None }, done),
             // The server has none for projects, or the token may not manage them.
-            Err(Error::NotFound) => (Cover::None, None),
+            Err(Error::NotFound) if self.aim == Aim::Connect => (Cover::None, None),
+            Err(Error::NotFound) => {
+                let why = "if this server has project notifications, run this again as the project's admin";
+                (
+                    Cover::None,
+                    Some(Ok((Connected::NotSeen, Some(why.to_owned())))),
+                )
+            }
             Err(error) => (Cover::InDoubt, Some(Err(error))),
         }
     }
@@ -167,7 +180,10 @@ impl Work<'_> {
     /// Under a project's, a workspace's own is kept: the project's may exclude that workspace.
     async fn workspace(&self, workspace: &Found, cover: Cover) -> Done {
         let done = self
-            .settle(Owner::Workspace(&workspace.place.id), cover == Cover::None)
+            .settle(
+                Owner::Workspace(&workspace.place.id),
+                cover == Cover::None && self.aim == Aim::Connect,
+            )
             .await?;
         let failed = |why: &str| (Connected::Failed, Some(why.to_owned()));
         Ok(match (cover, self.aim, done.0) {
@@ -177,7 +193,7 @@ impl Work<'_> {
             (Cover::Whole, Aim::Rotate, _) if !self.fleet.is_of_whole_projects => {
                 failed("its project's configuration was not rotated; do that with --project")
             }
-            (Cover::Whole, _, Connected::ByProject) => done,
+            (Cover::None, _, Connected::ByProject) => (Connected::Unchanged, None),
             (Cover::InDoubt, _, Connected::ByProject) => {
                 failed("left until its project has been seen to")
             }

@@ -20,6 +20,8 @@ pub struct Survey {
     pub local: Vec<Workspace>,
     /// The token may not list their configurations.
     pub hidden: Vec<Workspace>,
+    /// The server has no configurations for projects, or the token may not see them.
+    pub has_unseen_projects: bool,
     /// One that TFE can be asked to test: a sound one, if any is.
     pub sample: Option<NotificationId>,
 }
@@ -29,10 +31,7 @@ impl Fleet<'_> {
     pub async fn survey(&self, mut progress: impl FnMut(usize)) -> Result<Survey, Error> {
         let of_projects: HashMap<_, _> = stream::iter(&self.projects)
             .map(|it| async move {
-                Ok::<_, Error>((
-                    Some(&it.id),
-                    self.ours(Owner::Project(&it.id)).await?.unwrap_or_default(),
-                ))
+                Ok::<_, Error>((Some(&it.id), self.ours(Owner::Project(&it.id)).await?))
             })
             .buffered(AT_ONCE)
             .try_collect()
@@ -41,19 +40,29 @@ impl Fleet<'_> {
             let inherited = of_projects
                 .get(&it.place.project_id.as_ref())
                 .cloned()
+                .flatten()
                 .unwrap_or_default();
-            if it.is_local || flaw_among(&inherited).is_none() {
+            if it.is_local {
                 return Ok(Some(inherited));
             }
             let own = self.ours(Owner::Workspace(&it.place.id)).await?;
-            Ok::<_, Error>(own.map(|own| [own, inherited].concat()))
+            // Its own decides, since the project's may exclude it.
+            Ok::<_, Error>(
+                own.clone()
+                    .filter(|it| !it.is_empty())
+                    .or(Some(inherited).filter(|it| !it.is_empty()))
+                    .or(own),
+            )
         };
         let mut all = stream::iter(&self.workspaces)
             .map(covering)
             .buffered(AT_ONCE)
             .zip(stream::iter(&self.workspaces))
             .enumerate();
-        let mut survey = Survey::default();
+        let mut survey = Survey {
+            has_unseen_projects: of_projects.values().any(Option::is_none),
+            ..Survey::default()
+        };
         while let Some((index, (ours, found))) = all.next().await {
             survey.add(found, ours?);
             progress(index + 1);

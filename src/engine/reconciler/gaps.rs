@@ -48,6 +48,9 @@ async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
         tx.request_scans(alive_at.minus(MARGIN), now).await?;
     }
     tx.mark_alive(now).await?;
+    let [webhooks, calls] =
+        [&engine.untallied_webhooks, &engine.tfe.untallied].map(|it| it.swap(0, Ordering::Relaxed));
+    tx.tally_traffic(webhooks, calls, now).await?;
     tx.commit().await?;
     engine.signals.scans.set(now);
     Ok(())

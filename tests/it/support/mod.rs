@@ -1,3 +1,4 @@
+mod browser;
 mod hook;
 mod operations;
 pub mod postgres;

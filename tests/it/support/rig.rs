@@ -64,6 +64,10 @@ impl Reply {
         );
     }
 
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |it| it.to_str().unwrap())
+    }
+
     pub async fn to(request: RequestBuilder) -> Self {
         let response = in_time("an answer", request.send()).await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());

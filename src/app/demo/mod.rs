@@ -1,5 +1,7 @@
 //! The real service following a simulated fleet, both on loopback, with the clock sped up.
 
+mod stage;
+
 use std::{
     io::{self, Write},
     pin::pin,
@@ -50,19 +52,25 @@ pub async fn demo(runs: Option<u32>) -> anyhow::Result<()> {
     ]);
     let mut settings = Settings::load(None, &environment)?;
     settings.rules.pace = sped_up(&settings.rules.pace);
+    settings.is_demo = true;
     let service = Service::start(settings).await?;
     sim.set_webhook(format!("http://{}/hooks/tfe", service.address), secret);
 
     writeln!(
         io::stdout(),
         "runbell is following a simulated TFE, {SPEED} times faster than life. Ctrl-C ends it.\n\
-         To look around from another terminal:\n\n  \
-         export RUNBELL_URL=http://{} RUNBELL_TOKEN={token}\n  \
-         {} runs\n",
+         Open the dashboard, signed in:\n\n  \
+         http://{0}/login?token={token}&next=/?window=1h\n\n\
+         Or look around from another terminal:\n\n  \
+         export RUNBELL_URL=http://{0} RUNBELL_TOKEN={token}\n  \
+         {1} runs\n",
         service.address,
         std::env::args().next().unwrap_or_default(),
     )?;
 
+    if runs.is_none() {
+        stage::set(&sim, &service.app.engine).await?;
+    }
     let caller = admin_token::admin();
     let pages =
         service
@@ -124,7 +132,9 @@ async fn narrate(
     while Some(ended) != runs
         && let Some(event) = events.next().await
     {
-        let run: api::Run = serde_json::from_str(event.data.get())?;
+        let Some(run) = event.data_as::<api::Run>() else {
+            continue;
+        };
         let note = match (run.phase, run.source) {
             _ if run.stuck => "no progress for too long".to_owned(),
             (Phase::Unknown, _) => format!(

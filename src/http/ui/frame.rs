@@ -1,0 +1,182 @@
+//! What is around every page, and the page for a request that failed.
+
+use axum::{
+    extract::FromRequestParts,
+    http::request::Parts,
+    response::{Html, IntoResponse, Redirect, Response},
+};
+use maud::{DOCTYPE, Markup, html};
+
+use super::{parts::url, session::Visitor};
+use crate::{
+    engine,
+    http::{App, problem::Failure},
+};
+
+pub type Answer = Result<Response, Refusal>;
+
+pub enum Refusal {
+    /// With the address to come back to.
+    SignIn(String),
+    Failed(Failure),
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<engine::Error> for Refusal {
+    fn from(error: engine::Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        match self {
+            Self::SignIn(next) if next == "/" => Redirect::to("/login").into_response(),
+            Self::SignIn(next) => Redirect::to(&url("/login", &[("next", &next)])).into_response(),
+            Self::Failed(failure) => {
+                let (status, title) = failure.kind.status_and_title();
+                let body = html! { p { (sentence(&failure.detail)) } p { a href="/" { "Back to the overview" } } };
+                (status, bare(title, body)).into_response()
+            }
+        }
+    }
+}
+
+/// One of the API's extractors, which refuses with a page in place of JSON.
+pub struct Shown<T>(pub T);
+
+impl<T: FromRequestParts<App, Rejection = Failure>> FromRequestParts<App> for Shown<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refusal> {
+        Ok(Self(T::from_request_parts(parts, app).await?))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tab {
+    Overview,
+    Runs,
+    Rollouts,
+    Sinks,
+}
+
+/// The script fetches `source` again, and swaps each `data-live` element that has changed.
+pub struct Page {
+    pub title: String,
+    pub tab: Tab,
+    pub source: String,
+    /// Only this subject's events are a reason to fetch.
+    pub subject: Option<String>,
+    /// Between fetches while there is no event; 0 for one fetch at once.
+    pub rest_seconds: u32,
+    /// Why what the visitor just asked for was not done.
+    pub failure: Option<Failure>,
+}
+
+impl Page {
+    pub fn new(title: impl ToString, tab: Tab, source: impl ToString) -> Self {
+        Self {
+            title: title.to_string(),
+            tab,
+            source: source.to_string(),
+            subject: None,
+            rest_seconds: 15,
+            failure: None,
+        }
+    }
+
+    pub fn show(self, visitor: &Visitor, content: Markup) -> Answer {
+        let tabs = [
+            (Tab::Overview, "Overview", "/"),
+            (Tab::Runs, "Runs", "/runs"),
+            (Tab::Rollouts, "Rollouts", "/rollouts"),
+            (Tab::Sinks, "Sinks", "/sinks"),
+        ];
+        // Sinks span workspaces.
+        let tabs = tabs
+            .into_iter()
+            .filter(|(tab, ..)| *tab != Tab::Sinks || visitor.caller.workspaces.is_none());
+        let body = html! {
+            a.skip href="#main" { "Skip to the content" }
+            header.top {
+                a.brand href="/" { img src="/assets/icon.svg" alt=""; "runbell" }
+                nav aria-label="Pages" {
+                    @for (tab, name, path) in tabs {
+                        a href=(path) aria-current=[(tab == self.tab).then_some("page")] { (name) }
+                    }
+                }
+                span #link role="status" {}
+                form.who method="post" action="/logout" {
+                    (visitor.form_key()) span { (visitor.caller.name) } button.plain { "Sign out" }
+                }
+            }
+            main #main data-source=(self.source) data-subject=[&self.subject] data-rest=(self.rest_seconds) {
+                @if let Some(failure) = &self.failure { p.notice.bad role="alert" { (sentence(&failure.detail)) } }
+                (content)
+            }
+            script type="module" src="/assets/app.js" {}
+        };
+        let status = self
+            .failure
+            .map(|it| it.kind.status_and_title().0)
+            .unwrap_or_default();
+        Ok((status, document(&self.title, body)).into_response())
+    }
+}
+
+/// For somebody who may not be signed in.
+pub fn bare(title: &str, content: Markup) -> Response {
+    let body = html! {
+        main.alone.card {
+            p.brand { img src="/assets/icon.svg" alt=""; "runbell" }
+            h1 { (title) }
+            (content)
+        }
+    };
+    document(title, body).into_response()
+}
+
+fn document(title: &str, body: Markup) -> Html<String> {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta name="color-scheme" content="light dark";
+                title { (title) " · runbell" }
+                link rel="icon" href="/assets/icon.svg";
+                link rel="stylesheet" href="/assets/app.css";
+            }
+            body { (body) }
+        }
+    };
+    Html(page.into_string())
+}
+
+/// Leaves an id at its start as it is.
+pub fn sentence(text: &str) -> String {
+    let starts_with_id = text
+        .split(' ')
+        .next()
+        .is_some_and(|word| word.contains(['-', '/', ':']) || word.starts_with("runbell"));
+    let mut letters = text.chars();
+    let first = letters.next().map(|it| {
+        if starts_with_id {
+            it
+        } else {
+            it.to_ascii_uppercase()
+        }
+    });
+    first
+        .into_iter()
+        .chain(letters)
+        .chain((!text.ends_with('.')).then_some('.'))
+        .collect()
+}

@@ -1,0 +1,39 @@
+//! The event stream for a page: only the subjects, since the page fetches itself anew.
+
+use std::convert::Infallible;
+
+use axum::{
+    extract::State,
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures_util::{StreamExt, stream};
+
+use super::{frame::Answer, session::Visitor};
+use crate::{
+    api::{self, After, EventsQuery},
+    http::App,
+};
+
+pub async fn stream(State(app): State<App>, visitor: Visitor) -> Answer {
+    let reloaded = app.engine.reloaded();
+    let query = EventsQuery {
+        after: Some(After::Now),
+        ..EventsQuery::default()
+    };
+    let now = app.engine.events(&visitor.caller, &query).await?.next;
+    let subjects = |page: Vec<api::Event>| {
+        Event::default().data(Vec::from_iter(page.into_iter().map(|it| it.subject)).join(" "))
+    };
+    let messages = app
+        .engine
+        .follow_events(visitor.caller, query, now)
+        .map(subjects);
+    let messages = stream::iter([Event::default().comment("connected")])
+        .chain(messages)
+        .take_until(reloaded);
+    let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    Ok(([("x-accel-buffering", "no")], sse).into_response())
+}

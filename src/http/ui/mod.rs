@@ -1,0 +1,72 @@
+//! The dashboard: pages rendered on the server, which a small script keeps current.
+//!
+//! `maud` escapes every value, and `parts::outside_link` is the only way out to a foreign URL.
+
+mod charts;
+mod frame;
+mod graph;
+mod live;
+mod overview;
+mod parts;
+mod rollouts;
+mod run;
+mod runs;
+mod session;
+mod sinks;
+mod timeline;
+
+use axum::{
+    Router,
+    http::{HeaderValue, header},
+    response::Response,
+    routing::{get, post},
+};
+use tower::util::MapResponseLayer;
+
+use super::App;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub fn routes() -> Router<App> {
+    let asset =
+        |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(overview::page))
+        .route("/login", get(session::login_page).post(session::sign_in))
+        .route("/logout", post(session::sign_out))
+        .route("/live", get(live::stream))
+        .route("/runs", get(runs::page))
+        .route("/runs/{id}", get(run::page).post(run::act))
+        .route("/rollouts", get(rollouts::list))
+        .route("/rollouts/{id}", get(rollouts::page).post(rollouts::act))
+        .route("/sinks", get(sinks::list))
+        .route("/sinks/{name}", get(sinks::page).post(sinks::act))
+        .route(
+            "/assets/app.css",
+            asset("text/css", include_str!("assets/app.css")),
+        )
+        .route(
+            "/assets/app.js",
+            asset("text/javascript", include_str!("assets/app.js")),
+        )
+        .route(
+            "/assets/icon.svg",
+            asset("image/svg+xml", include_str!("assets/icon.svg")),
+        )
+        .route_layer(MapResponseLayer::new(harden))
+}
+
+fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,183 @@
+//! The pieces that several pages share.
+
+use std::{fmt::Display, time::Duration};
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use url::{Url, form_urlencoded};
+
+use super::session::Visitor;
+use crate::{
+    api::{Phase, Run, Workspace, text::headline},
+    domain::{operation::Marker, time::TimeExt},
+};
+
+/// A class of the style sheet.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Tone {
+    Idle,
+    Busy,
+    Ask,
+    Good,
+    Bad,
+}
+
+pub fn tone_of(phase: Phase) -> Tone {
+    match phase {
+        Phase::Planning | Phase::Checking | Phase::Applying => Tone::Busy,
+        Phase::NeedsConfirmation | Phase::NeedsOverride => Tone::Ask,
+        Phase::Applied | Phase::PlanFinished => Tone::Good,
+        Phase::Errored => Tone::Bad,
+        Phase::Queued | Phase::Discarded | Phase::Canceled | Phase::Unknown => Tone::Idle,
+    }
+}
+
+pub fn words(name: impl Display) -> String {
+    name.to_string().replace('_', " ")
+}
+
+pub fn badge(tone: Tone, text: impl Display) -> Markup {
+    html! { span.badge.(tone) { (words(text)) } }
+}
+
+/// Where the run stands, and whatever else is loud about it.
+pub fn badges(run: &Run) -> Markup {
+    let decided = run
+        .decisions
+        .last()
+        .filter(|_| run.phase.waits_for_a_person() && !run.needs_person);
+    html! {
+        @if run.destroy == Some(true) { span.badge.loud { "destroy" } }
+        @if run.stuck { (badge(Tone::Bad, "stuck")) } @else if run.stale { (badge(Tone::Idle, "stale")) }
+        @match decided {
+            Some(decision) => (badge(Tone::Busy, decision.action.done())),
+            None if run.phase == Phase::Unknown => (badge(Tone::Idle, &run.status)),
+            None => (badge(tone_of(run.phase), run.phase)),
+        }
+    }
+}
+
+/// Its two largest units.
+pub fn length(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => "<1s".to_owned(),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn ago(time: Timestamp) -> Markup {
+    let text = match Timestamp::now().elapsed_since(time).as_secs() / 60 {
+        0 => "just now".to_owned(),
+        minutes @ ..60 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    };
+    html! { time datetime=(format!("{time:.0}")) title=(time.strftime("%Y-%m-%d %H:%M:%S UTC")) { (text) } }
+}
+
+/// With commas between the thousands.
+pub fn number(count: impl Display) -> String {
+    let digits = count.to_string();
+    let groups = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy);
+    Vec::from_iter(groups).join(",")
+}
+
+/// Leaves out the parameters that are empty.
+pub fn url(path: &str, parameters: &[(&str, &str)]) -> String {
+    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+    match form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(given)
+        .finish()
+    {
+        query if query.is_empty() => path.to_owned(),
+        query => format!("{path}?{query}"),
+    }
+}
+
+pub fn runs_of(workspace: &Workspace) -> String {
+    url("/runs", &[("workspace", &workspace.to_string())])
+}
+
+/// Plain text unless the URL is a web address.
+pub fn outside_link(url: Option<&str>, text: impl Display) -> Markup {
+    let url = url
+        .and_then(|it| it.parse::<Url>().ok())
+        .filter(|it| matches!(it.scheme(), "https" | "http"));
+    html! {
+        @match url {
+            Some(url) => a.outside href=(url) title=[url.host_str()] target="_blank" rel="noopener noreferrer" { (text) },
+            None => (text),
+        }
+    }
+}
+
+/// Without the marker that ties the run to its operation.
+pub fn message_of(run: &Run) -> &str {
+    Marker::strip(run.message.as_deref().unwrap_or_default())
+}
+
+pub fn run_rows(runs: &[Run]) -> Markup {
+    html! {
+        ul.rows {
+            @for run in runs {
+                li { a.row href={ "/runs/" (run.id) } {
+                    strong { (run.workspace) }
+                    span.what { bdi { (headline(message_of(run), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } }
+                    span.badges { (badges(run)) }
+                    (ago(run.updated_at))
+                } }
+            }
+        }
+    }
+}
+
+/// A card that the script keeps current.
+pub fn panel(id: &str, heading: Markup, content: Markup) -> Markup {
+    html! { section.card id=(id) data-live { h2 { (heading) } (content) } }
+}
+
+pub fn nothing(text: &str) -> Markup {
+    html! { p.nothing { (text) } }
+}
+
+/// A form with one button, which posts `action` to the page's own path.
+pub fn button(visitor: &Visitor, path: &str, action: &str, label: &str, more: Markup) -> Markup {
+    html! { form method="post" action=(path) { (visitor.form_key()) (more) button name="action" value=(action) { (label) } } }
+}
+
+/// A button that opens a form, so that nothing weighty takes just one click.
+pub struct Question<'a> {
+    pub action: &'a str,
+    pub label: &'a str,
+    pub tone: Tone,
+    pub warning: String,
+    pub fields: Markup,
+}
+
+impl Question<'_> {
+    pub fn ask(self, visitor: &Visitor, path: &str) -> Markup {
+        html! {
+            details.ask-first name="question" {
+                summary.button.(self.tone) { (self.label) }
+                form.card method="post" action=(path) {
+                    (visitor.form_key())
+                    p { (self.warning) }
+                    (self.fields)
+                    button.(self.tone) name="action" value=(self.action) { "Yes, " (self.label.to_lowercase()) }
+                }
+            }
+        }
+    }
+}
+
+pub fn comment_field(is_required: bool) -> Markup {
+    html! { label { @if is_required { "Reason" } @else { "Comment (optional)" } input name="comment" maxlength="1000" required[is_required]; } }
+}

@@ -1,0 +1,290 @@
+//! One run. It answers from the database, and the script then asks for what only TFE knows.
+
+use axum::{
+    extract::State,
+    response::{IntoResponse, Redirect},
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{
+    frame::{Answer, Page, Shown, Tab, sentence},
+    parts::{
+        Question, Tone, ago, badges, comment_field, message_of, nothing, outside_link, panel,
+        runs_of,
+    },
+    session::{Posted, Visitor},
+    timeline::timeline,
+};
+use crate::{
+    api::{
+        Action, Details, Operation, Phase, Plan, Remark, Run, RunId, Scope, Status, text::headline,
+    },
+    engine::IdempotencyKey,
+    http::{
+        App,
+        extract::{Id, Query},
+        problem::Failure,
+    },
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct View {
+    details: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Click {
+    action: Action,
+    seen: Status,
+    comment: Option<String>,
+}
+
+pub async fn page(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(Id(id)): Shown<Id<RunId>>,
+    Shown(Query(view)): Shown<Query<View>>,
+) -> Answer {
+    show(&app, &visitor, &id, view.details, None).await
+}
+
+pub async fn act(
+    State(app): State<App>,
+    Shown(Id(id)): Shown<Id<RunId>>,
+    Posted(visitor, click): Posted<Click>,
+) -> Answer {
+    let (remark, key) = (
+        Remark {
+            comment: click.comment,
+        },
+        IdempotencyKey(None),
+    );
+    match app
+        .engine
+        .act(
+            &visitor.caller,
+            &id,
+            click.action,
+            remark,
+            Some(click.seen),
+            &key,
+        )
+        .await
+    {
+        Ok(_) => Ok(Redirect::to(&format!("/runs/{id}")).into_response()),
+        Err(error) => show(&app, &visitor, &id, false, Some(error.into())).await,
+    }
+}
+
+async fn show(
+    app: &App,
+    visitor: &Visitor,
+    id: &RunId,
+    wants_details: bool,
+    failure: Option<Failure>,
+) -> Answer {
+    let (engine, caller) = (&app.engine, &visitor.caller);
+    let details = match wants_details {
+        true => Some(engine.details(caller, id).await),
+        false => None,
+    };
+    // After the details, since reading them can move the run.
+    let run = engine.with_starter(engine.run(caller, id).await?).await?;
+    let operation = match &run.operation {
+        Some(id) => engine.operation(caller, id).await.ok(),
+        None => None,
+    };
+    let known = details.as_ref().and_then(|it| it.as_ref().ok());
+    let source = format!("/runs/{id}?details=true");
+    let content = html! {
+        div.title #title data-live {
+            div {
+                p.quiet { a href=(runs_of(&run.workspace)) { (run.workspace) } " · " (run.id) }
+                h1 { bdi { @match headline(message_of(&run), 160) { text if text.is_empty() => "Run", text => (text) } } }
+            }
+            span.badges { (badges(&run)) }
+        }
+        div #why data-live { @if let Some(why) = why(&run, known, operation.as_ref()) { p.notice.(if run.stuck { Tone::Bad } else { Tone::Ask }) { (why) } } }
+        div.actions #actions data-live {
+            @if let Some(details) = known.filter(|it| it.run.version == run.version && engine.can_act_in(&run.workspace)) { (buttons(visitor, details)) }
+        }
+        div.columns {
+            div.stack {
+                (panel("findings", html! { "Plan and checks" }, match &details {
+                    Some(Ok(details)) => findings(details),
+                    Some(Err(error)) => nothing(&sentence(&error.to_string())),
+                    None => html! { p.nothing { a href=(source) { "Asking Terraform…" } } },
+                }))
+                (panel("timeline", html! { "Timeline" }, timeline(&run)))
+            }
+            div.stack {
+                (panel("about", html! { "About" }, about(&run, known, operation.as_ref())))
+                (panel("decisions", html! { "Decisions" }, decisions(&run)))
+            }
+        }
+    };
+    let is_whole = known.is_some_and(|it| {
+        it.run.version == run.version && it.unreadable.iter().all(|part| !part.may_pass)
+    });
+    // Each fetch of a run at work can cost calls to TFE.
+    let rest_seconds = if is_whole {
+        60
+    } else if wants_details {
+        10
+    } else {
+        0
+    };
+    let page = Page::new(
+        format!("{} {}", run.workspace, run.phase),
+        Tab::Runs,
+        source,
+    );
+    Page {
+        subject: Some(id.to_string()),
+        rest_seconds,
+        failure,
+        ..page
+    }
+    .show(visitor, content)
+}
+
+fn why(run: &Run, details: Option<&Details>, operation: Option<&Operation>) -> Option<String> {
+    let held = operation.and_then(|it| it.held_because.as_ref());
+    let text = match (details.and_then(|it| it.waiting.as_ref()), run.phase) {
+        (Some(waiting), _) => format!("Waiting: {waiting}"),
+        (_, Phase::NeedsOverride) if run.needs_person => {
+            "a check has failed, and somebody has to override it or discard the run".to_owned()
+        }
+        _ if run.needs_person => held.map_or(
+            "the plan waits for somebody to approve it".to_owned(),
+            |why| format!("a person has to approve it, because {why}"),
+        ),
+        _ if run.stuck => format!("no progress in {} for too long", run.status),
+        _ if run.stale => {
+            "it has gone quiet and cannot be read, so this may be out of date".to_owned()
+        }
+        _ => return None,
+    };
+    Some(sentence(&text))
+}
+
+fn buttons(
+    visitor: &Visitor,
+    Details {
+        run, plan, allows, ..
+    }: &Details,
+) -> Markup {
+    let (workspace, destroys) = (&run.workspace, run.destroy == Some(true));
+    let plan = plan.as_ref().map_or(
+        "runbell could not read the plan".to_owned(),
+        Plan::to_string,
+    );
+    let questions = [
+        (
+            Action::Confirm,
+            "Approve",
+            if destroys { Tone::Bad } else { Tone::Good },
+            format!(
+                "This {} {workspace}: {plan}.",
+                if destroys { "DESTROYS" } else { "applies" }
+            ),
+        ),
+        (
+            Action::Override,
+            "Override",
+            Tone::Bad,
+            "Your name and your reason go on record.".to_owned(),
+        ),
+        (
+            Action::Discard,
+            "Discard",
+            Tone::Idle,
+            format!("Nothing will be applied to {workspace}."),
+        ),
+        (
+            Action::Cancel,
+            "Cancel the run",
+            Tone::Idle,
+            "An apply may stop half done.".to_owned(),
+        ),
+        (
+            Action::ForceCancel,
+            "Force-cancel",
+            Tone::Bad,
+            "Terraform is killed at once, and its state may be lost.".to_owned(),
+        ),
+    ];
+    let may = |action: Action| {
+        visitor.caller.has(action.scope())
+            && (action != Action::Confirm || !destroys || visitor.caller.has(Scope::Destroy))
+    };
+    html! {
+        @for (action, label, tone, warning) in questions {
+            @if allows.contains(&action) && may(action) {
+                @let fields = html! { input type="hidden" name="seen" value=(run.status); (comment_field(action == Action::Override)) };
+                (Question { action: action.into(), label, tone, warning, fields }.ask(visitor, &format!("/runs/{}", run.id)))
+            }
+        }
+    }
+}
+
+fn findings(it: &Details) -> Markup {
+    let plan = it.plan.as_ref();
+    html! {
+        @match plan.filter(|plan| plan.status == "finished") {
+            Some(plan) => ul.figures {
+                @for (count, name, tone) in [(plan.additions, "to add", Tone::Good), (plan.changes, "to change", Tone::Busy), (plan.destructions, "to destroy", Tone::Bad), (plan.imports.filter(|it| *it > 0), "to import", Tone::Busy)] {
+                    @if let Some(count) = count { li.(if count > 0 { tone } else { Tone::Idle }) { strong { (count) } (name) } }
+                }
+            },
+            None => @if let Some(plan) = plan { dl { dt { "Plan" } dd { (plan.status) } } },
+        }
+        dl {
+            @if let Some(cost) = &it.cost { dt { "Cost" } dd { (cost) } }
+            @for check in &it.checks {
+                dt { "Check" }
+                dd { @for (index, line) in check.lines().iter().enumerate() { p.quiet[index > 0] { (line) } } }
+            }
+            @for part in &it.unreadable { dt { "Not shown" } dd { (part.part) ": " (part.reason) } }
+        }
+        @if let Some(error) = &it.error { pre.error tabindex="0" { (error) } }
+    }
+}
+
+fn about(run: &Run, details: Option<&Details>, operation: Option<&Operation>) -> Markup {
+    let message = message_of(run).trim();
+    html! {
+        dl {
+            dt { "Started" } dd { (ago(run.created_at)) @if let Some(name) = &run.created_by { " by " bdi { (name) } } }
+            dt { "Status" } dd { code { (run.status) } " " (ago(run.updated_at)) }
+            @if let Some(project) = &run.project_name { dt { "Project" } dd { (project) } }
+            @if let Some(commit) = details.and_then(|it| it.commit.as_ref()) {
+                dt { "Commit" }
+                dd {
+                    (outside_link(commit.url.as_deref(), String::from_iter(commit.sha.chars().take(7))))
+                    @if let Some(branch) = &commit.branch { " on " (branch) }
+                    @if let Some(it) = &commit.pull_request { ", " (outside_link(it.url.as_deref(), format!("pull request {}", it.number))) }
+                }
+            }
+            @if let Some(it) = operation { dt { "Operation" } dd { code { (it.id) } " " (it.kind) ", " (it.state) } }
+            @if message != headline(message, 160) { dt { "Message" } dd.text { (message) } }
+            @if run.url.is_some() { dt { "Logs" } dd { (outside_link(run.url.as_deref(), "Open in Terraform")) } }
+        }
+    }
+}
+
+fn decisions(run: &Run) -> Markup {
+    html! {
+        @if run.decisions.is_empty() { (nothing("Nobody has decided anything.")) }
+        ul.notes {
+            @for decision in &run.decisions {
+                li {
+                    p { (sentence(&decision.to_string())) " " (ago(decision.at)) }
+                    @if let Some(comment) = &decision.comment { blockquote.text { (comment) } }
+                }
+            }
+        }
+    }
+}
