@@ -6,8 +6,7 @@
 #![allow(dead_code, unused_imports)]
 #![cfg(test)]
 
-#[path = "../tests/it/support/mod.rs"]
-mod support;
+mod common;
 
 use std::{
     sync::{
@@ -18,16 +17,16 @@ use std::{
 };
 
 use axum::{Router, body::Bytes};
+use common::{support::*, *};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use support::*;
 use tokio::net::TcpListener;
 
 const EVENTS_PER_RUN: usize = 10;
 
 #[tokio::main]
 async fn main() {
-    let events: usize = std::env::var("EVENTS").map_or(1_000_000, |text| text.parse().unwrap());
+    let events = size("EVENTS", 1_000_000);
     let received = Arc::new(AtomicUsize::new(0));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -43,7 +42,7 @@ async fn main() {
         &url,
         &format!("secret = '{SINK_SECRET}',"),
     )];
-    let mut rig = Rig::with_sinks(&sinks, &[("TFE__TOKEN", "")]).await;
+    let mut rig = Rig::with_sinks(&sinks, ALONE).await;
     rig.steer("audit", "pause", json!({})).await;
     rig.http = reqwest::Client::builder().no_proxy().build().unwrap();
     let deliver = |n| rig.deliver(Hook::life(&format!("run-{n}"), EVENTS_PER_RUN));
@@ -64,12 +63,6 @@ async fn main() {
     }
     let seconds = began.elapsed().as_secs_f64();
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", rig.service().id())).unwrap();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
-    let peak: f64 = peak.trim().trim_end_matches(" kB").parse().unwrap();
     println!(
         "events received  {} of {events}",
         received.load(Ordering::Relaxed)
@@ -78,5 +71,5 @@ async fn main() {
         "time             {seconds:.0} s ({:.0} events/s)",
         events as f64 / seconds
     );
-    println!("peak memory      {:.1} MiB", peak / 1024.0);
+    println!("peak memory      {:.1} MiB", peak_memory(&rig));
 }

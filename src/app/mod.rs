@@ -5,6 +5,7 @@ mod backup;
 mod connect;
 mod demo;
 mod doctor;
+mod import;
 mod logging;
 mod outside;
 mod reload;
@@ -22,6 +23,7 @@ pub use self::{
     connect::connect,
     demo::demo,
     doctor::{Finding, Level, Observer, doctor},
+    import::import,
 };
 use crate::config::{Environment, Settings};
 pub use crate::{
@@ -37,6 +39,7 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
     logging::start(settings.log_format, settings.log_level);
     let stop = stop_signal().context("cannot listen for signals")?;
     let hangups = hangups().context("cannot listen for signals")?;
+    make_room();
     let tfe_address = settings.tfe.address.clone();
     let service = Service::start(settings).await?;
 
@@ -49,6 +52,19 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
 
 fn load_settings(file: Option<&Path>) -> Result<Settings, SettingsError> {
     Settings::load(file, &Environment::of_process())
+}
+
+/// Each waiting client takes a file descriptor, and a limit on file size must fail a write, as a
+/// full disk does, rather than kill the process.
+fn make_room() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum.or(limit.current);
+        let _ = setrlimit(Resource::Nofile, limit);
+        let _ = tokio::signal::unix::signal(Signal::XFSZ.as_raw().into());
+    }
 }
 
 /// Listens from now, not from the first poll, so that a signal during start-up is not fatal.

@@ -5,7 +5,7 @@ use reqwest::{Certificate, ClientBuilder, Proxy};
 
 use crate::{
     config::{self, Database, Settings},
-    store::{self, Location},
+    store::{self, Claim, Location, Store},
     tfe,
 };
 
@@ -14,6 +14,18 @@ pub fn location(database: &Database) -> Location {
         Database::Sqlite(path) => Location::Sqlite(path.clone()),
         Database::Postgres(url) => Location::Postgres(url.clone()),
     }
+}
+
+/// A SQLite database is this process's alone for as long as the claim is kept.
+pub async fn open(location: &Location) -> anyhow::Result<(Store, Option<Claim>)> {
+    let open = async {
+        let claim = match location {
+            Location::Sqlite(path) => Some(Claim::take(path).await?),
+            Location::Postgres(_) => None,
+        };
+        Ok((Store::open(location).await?, claim))
+    };
+    open.await.map_err(|error| cannot_open(location, &error))
 }
 
 pub fn cannot_open(location: &Location, error: &store::Error) -> anyhow::Error {

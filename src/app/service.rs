@@ -14,7 +14,7 @@ use crate::{
     config::Settings,
     engine::{Engine, Parts},
     http, slack,
-    store::Store,
+    store::{Claim, Store},
 };
 
 /// How long requests in flight get to finish at shutdown.
@@ -24,6 +24,7 @@ pub struct Service {
     pub address: SocketAddr,
     pub app: http::App,
     store: Store,
+    _claim: Option<Claim>,
     servers: JoinSet<()>,
     tasks: JoinSet<()>,
 }
@@ -47,11 +48,7 @@ impl Service {
         let tfe = outside::tfe_client(&settings)?;
         let webhook_secrets = settings.tfe.webhook_secrets.len();
         let (reloadable, slack) = reload::prepare(&mut settings)?;
-        let location = outside::location(&settings.database);
-        let store = Store::open(&location)
-            .await
-            .map_err(|error| outside::cannot_open(&location, &error))?;
-
+        let (store, claim) = outside::open(&outside::location(&settings.database)).await?;
         let parts = Parts {
             store: store.clone(),
             tfe,
@@ -80,6 +77,7 @@ impl Service {
             address,
             app,
             store,
+            _claim: claim,
             servers,
             tasks,
         })

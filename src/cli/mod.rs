@@ -47,6 +47,13 @@ enum Command {
         #[command(flatten)]
         settings: SettingsFile,
     },
+    /// Move a SQLite database into the settings' PostgreSQL, keeping its cursors
+    Import {
+        /// The SQLite database, which no service may be using
+        file: PathBuf,
+        #[command(flatten)]
+        settings: SettingsFile,
+    },
     /// Watch runbell follow a simulated fleet; needs no TFE account
     Demo {
         /// End after this many runs [default: at Ctrl-C]
@@ -146,6 +153,14 @@ impl Command {
                     "Wrote {} ({} KiB)",
                     file.display(),
                     size >> 10
+                ))?;
+            }
+            Self::Import { file, settings } => {
+                let report = |table: &str, rows| progress(format_args!("{table}: {rows}"));
+                let last = app::import(settings.path(), &file, report).await?;
+                output::line(format_args!(
+                    "Imported {}, up to cursor {last}",
+                    file.display()
                 ))?;
             }
             Self::Demo { runs } => app::demo(runs).await?,

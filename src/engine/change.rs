@@ -15,7 +15,7 @@ use crate::{
         run::{Observation, Run, Source, advance},
         status::{Phase, Status},
     },
-    store::{Job, JobKind, Lease, NewEvent, Tx},
+    store::{Job, JobKind, Lease, NewEvent, Tx, Wakeup},
 };
 
 pub struct Change<'a> {
@@ -217,18 +217,36 @@ impl<'a> Change<'a> {
             .extend(self.runs.values().flat_map(Tracked::operation_to_wake));
         let jobs: Vec<_> = self.jobs.iter().map(|job| (job, self.now)).collect();
         self.tx.schedule_jobs(&jobs).await?;
+        // A late step emits no event, yet may be the phase that somebody waits for.
+        let grown = self
+            .runs
+            .iter()
+            .filter(|(_, it)| it.has_new_steps())
+            .map(|(id, _)| id.to_string());
+        let subjects = self
+            .events
+            .iter()
+            .map(|it| it.subject.clone())
+            .chain(grown)
+            .chain(self.changed);
+        let (subjects, log_grew) = (
+            Vec::from_iter(BTreeSet::from_iter(subjects)),
+            !self.events.is_empty(),
+        );
+        if self.engine.store.is_shared() {
+            self.tx
+                .wake_replicas(Wakeup {
+                    from: self.engine.replica,
+                    log_grew,
+                    subjects: subjects.clone(),
+                })
+                .await?;
+        }
         self.tx.commit().await?;
 
         announce(self.engine, &changed, &self.events, &self.moves);
         let signals = &self.engine.signals;
-        // A late step emits no event, yet may be the phase that somebody waits for.
-        let grown = self.runs.iter().filter(|(_, it)| it.has_new_steps());
-        for subject in grown
-            .map(|(id, _)| id.as_str())
-            .chain(self.changed.iter().map(String::as_str))
-        {
-            signals.subjects.wake(subject);
-        }
+        signals.wake(log_grew, &subjects);
         for job in &self.jobs {
             signals.jobs(job.kind).set(self.now);
         }
@@ -297,12 +315,9 @@ fn announce(engine: &Engine, changed: &[&Run], events: &[NewEvent], moves: &[Mov
         }
     }
     for event in events {
-        signals.subjects.wake(&event.subject);
         metrics.events.count(event.kind);
     }
-    if !events.is_empty() {
-        signals.log.send_replace(());
-    }
+
     for Move {
         run,
         status,

@@ -1,6 +1,6 @@
 //! Does the stored jobs of one kind, many at once, each under a lease.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{
@@ -19,6 +19,23 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// When the job is next due; `None` if nothing more is owed.
 pub type Done = Result<Option<Timestamp>>;
+
+/// For the difference between the replicas' clocks.
+const MARGIN: Duration = Duration::from_secs(1);
+
+/// Drops `work` wherever it stands, as a crash would, rather than let it take one more step after
+/// the lease may have passed to somebody else. A transaction checks its lease, but a call that
+/// leaves the process cannot.
+pub async fn while_held<T>(lease: Lease, work: impl Future<Output = T>) -> Result<T> {
+    let mut work = pin!(work);
+    poll_fn(
+        |context| match Timestamp::now().plus(MARGIN) < lease.lasts_until() {
+            true => work.as_mut().poll(context).map(Ok),
+            false => Poll::Ready(Err(Error::LeaseLost)),
+        },
+    )
+    .await
+}
 
 pub fn spawn<F>(
     engine: &Arc<Engine>,
@@ -120,21 +137,26 @@ impl<F: Future<Output = Done> + Send + 'static> Worker<F> {
             for (lease, next) in &self.done {
                 tx.release_job(lease, *next).await?;
             }
+            let mut renewed = Vec::new();
             for lease in self.held.values().filter(|_| must_renew) {
-                tx.renew_lease(lease, now.plus(LEASE)).await?;
+                if tx.renew_lease(lease, now.plus(LEASE)).await? {
+                    renewed.push(lease);
+                }
             }
             let claimed = tx.claim_jobs(self.kind, now, now.plus(LEASE), room).await?;
             next = tx.next_job(self.kind).await?;
             tx.commit().await?;
 
+            renewed
+                .iter()
+                .for_each(|lease| lease.extend(now.plus(LEASE)));
             self.done.clear();
             if must_renew || self.held.is_empty() {
                 self.renew_at = began + LEASE / 3;
             }
             for lease in claimed {
-                let task = self
-                    .running
-                    .spawn((self.work)(engine.clone(), lease.clone()));
+                let work = while_held(lease.clone(), (self.work)(engine.clone(), lease.clone()));
+                let task = self.running.spawn(async { work.await? });
                 self.held.insert(task.id(), lease);
             }
         }

@@ -16,6 +16,7 @@ mod idempotency;
 mod intake;
 mod jobs;
 mod keys;
+mod ledger;
 mod logs;
 mod metrics;
 mod operations;
@@ -27,6 +28,7 @@ mod runs;
 mod sessions;
 mod signals;
 mod tracker;
+mod wakeups;
 
 use std::{
     sync::{
@@ -76,6 +78,8 @@ pub struct Parts {
 }
 
 pub struct Engine {
+    /// Tells this process from the other replicas.
+    replica: uuid::Uuid,
     store: Store,
     tfe: tfe::Client,
     keys: watch::Sender<Keys>,
@@ -103,9 +107,13 @@ pub struct Engine {
 
 impl Engine {
     /// Also returns the background tasks. None of them ends by itself, and any may be aborted.
-    pub async fn start(parts: Parts) -> Result<(Arc<Self>, JoinSet<()>)> {
+    pub async fn start(mut parts: Parts) -> Result<(Arc<Self>, JoinSet<()>)> {
         let (queue, inputs) = mpsc::channel(parts.queue_size);
+        if parts.store.is_shared() {
+            parts.tfe.share_budgets(Arc::new(parts.store.clone()));
+        }
         let engine = Arc::new(Self {
+            replica: uuid::Uuid::new_v4(),
             metrics: Metrics::new(&parts.tfe),
             store: parts.store,
             tfe: parts.tfe,
@@ -129,6 +137,9 @@ impl Engine {
         let mut tasks = JoinSet::new();
         tasks.spawn(tracker::run(engine.clone(), inputs));
         tasks.spawn(retention::run(engine.clone()));
+        if engine.store.is_shared() {
+            tasks.spawn(wakeups::run(engine.clone()));
+        }
         reconciler::spawn(&engine, &mut tasks);
         jobs::spawn(&engine, &mut tasks, JobKind::Actions, actions::work);
         jobs::spawn(&engine, &mut tasks, JobKind::Operation, operations::work);

@@ -32,6 +32,23 @@ pub struct Signals {
 }
 
 impl Signals {
+    pub fn wake(&self, log_grew: bool, subjects: &[String]) {
+        subjects
+            .iter()
+            .for_each(|subject| self.subjects.wake(subject));
+        if log_grew {
+            self.log.send_replace(());
+        }
+    }
+
+    pub fn wake_everybody(&self) {
+        self.subjects
+            .lock()
+            .values()
+            .for_each(|sender| sender.send_replace(()));
+        self.log.send_replace(());
+    }
+
     pub fn jobs(&self, kind: JobKind) -> &Alarm {
         match kind {
             JobKind::Actions => &self.actions,
@@ -106,7 +123,7 @@ impl Subjects {
         }
     }
 
-    pub fn wake(&self, subject: &str) {
+    fn wake(&self, subject: &str) {
         if let Some(sender) = self.lock().get(subject) {
             sender.send_replace(());
         }

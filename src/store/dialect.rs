@@ -5,18 +5,22 @@ use std::{fmt::Write, path::PathBuf, str::FromStr, time::Duration};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
-    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
+    AssertSqlSafe, ConnectOptions, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
+    postgres::{PgConnectOptions, PgListener, PgRow},
     sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
 };
 
-use super::sql::{Sql, Value};
+use super::{
+    postgres_pools::PostgresPools,
+    sql::{Sql, Value},
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The lock makes writers take turns; the time-out frees it if its holder is frozen.
+/// The lock makes writers take turns; the time-outs free it if its holder is frozen.
 const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL idle_in_transaction_session_timeout = '5s'; \
+    SET LOCAL tcp_user_timeout = '5s'; \
     SET LOCAL synchronous_commit = on; \
     SELECT pg_advisory_xact_lock(8640)";
 
@@ -43,10 +47,7 @@ pub enum Pools {
         reader: SqlitePool,
         writer: SqlitePool,
     },
-    Postgres {
-        reader: PgPool,
-        writer: PgPool,
-    },
+    Postgres(PostgresPools),
 }
 
 impl Pools {
@@ -80,15 +81,7 @@ impl Pools {
                         .disable_statement_logging();
                 // A pool would hide why a connection fails behind its own time-out.
                 sqlx::Connection::close(options.connect().await?).await?;
-                let pool = |size| {
-                    let pool = PgPoolOptions::new().max_connections(size);
-                    pool.acquire_timeout(PATIENCE)
-                        .connect_lazy_with(options.clone())
-                };
-                Ok(Self::Postgres {
-                    reader: pool(8),
-                    writer: pool(1),
-                })
+                Ok(Self::Postgres(PostgresPools::new(options)))
             }
         }
     }
@@ -106,7 +99,7 @@ impl Pools {
     pub fn reader(&self) -> Connection {
         match self {
             Self::Sqlite { reader, .. } => Connection::Sqlite(reader.clone()),
-            Self::Postgres { reader, .. } => Connection::Postgres(reader.clone()),
+            Self::Postgres(pools) => Connection::Postgres(pools.clone()),
         }
     }
 
@@ -115,10 +108,20 @@ impl Pools {
             Self::Sqlite { writer, .. } => {
                 Connection::SqliteTx(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
-            Self::Postgres { writer, .. } => {
-                Connection::PostgresTx(writer.begin_with(POSTGRES_BEGIN).await?)
-            }
+            Self::Postgres(pools) => Connection::PostgresTx(
+                pools
+                    .watch(pools.writer().begin_with(POSTGRES_BEGIN))
+                    .await?,
+                pools.clone(),
+            ),
         })
+    }
+
+    pub async fn listener(&self) -> sqlx::Result<Option<PgListener>> {
+        match self {
+            Self::Sqlite { .. } => Ok(None),
+            Self::Postgres(pools) => PgListener::connect_with(&pools.apart()).await.map(Some),
+        }
     }
 
     /// The writer goes last: SQLite's last connection folds the log back into the file.
@@ -128,7 +131,8 @@ impl Pools {
                 reader.close().await;
                 writer.close().await;
             }
-            Self::Postgres { reader, writer } => {
+            Self::Postgres(pools) => {
+                let (reader, writer) = (pools.reader(), pools.writer());
                 tokio::join!(reader.close(), writer.close());
             }
         }
@@ -138,8 +142,8 @@ impl Pools {
 pub enum Connection {
     Sqlite(SqlitePool),
     SqliteTx(Transaction<'static, Sqlite>),
-    Postgres(PgPool),
-    PostgresTx(Transaction<'static, Postgres>),
+    Postgres(PostgresPools),
+    PostgresTx(Transaction<'static, Postgres>, PostgresPools),
 }
 
 impl Connection {
@@ -154,14 +158,23 @@ impl Connection {
                         Value::Bytes(value) => query.bind(value),
                     };
                 }
-                query.map($row).fetch_all($executor).await
+                query.map($row).fetch_all($executor)
             }};
         }
         match self {
-            Self::Sqlite(pool) => fetch!(sql.text, &*pool, Row::Sqlite),
-            Self::SqliteTx(tx) => fetch!(sql.text, &mut **tx, Row::Sqlite),
-            Self::Postgres(pool) => fetch!(numbered(&sql.text), &*pool, Row::Postgres),
-            Self::PostgresTx(tx) => fetch!(numbered(&sql.text), &mut **tx, Row::Postgres),
+            Self::Sqlite(pool) => fetch!(sql.text, &*pool, Row::Sqlite).await,
+            Self::SqliteTx(tx) => fetch!(sql.text, &mut **tx, Row::Sqlite).await,
+            Self::Postgres(pools) => {
+                let pool = pools.reader();
+                pools
+                    .watch(fetch!(numbered(&sql.text), &pool, Row::Postgres))
+                    .await
+            }
+            Self::PostgresTx(tx, pools) => {
+                pools
+                    .watch(fetch!(numbered(&sql.text), &mut **tx, Row::Postgres))
+                    .await
+            }
         }
     }
 
@@ -179,15 +192,15 @@ impl Connection {
         match self {
             Self::Sqlite(pool) => sqlite().execute(&*pool).await.map(drop),
             Self::SqliteTx(tx) => sqlite().execute(&mut **tx).await.map(drop),
-            Self::Postgres(pool) => postgres().execute(&*pool).await.map(drop),
-            Self::PostgresTx(tx) => postgres().execute(&mut **tx).await.map(drop),
+            Self::Postgres(pools) => postgres().execute(&pools.writer()).await.map(drop),
+            Self::PostgresTx(tx, _) => postgres().execute(&mut **tx).await.map(drop),
         }
     }
 
     pub async fn commit(self) -> sqlx::Result<()> {
         match self {
             Self::SqliteTx(tx) => tx.commit().await,
-            Self::PostgresTx(tx) => tx.commit().await,
+            Self::PostgresTx(tx, pools) => pools.watch(tx.commit()).await,
             Self::Sqlite(_) | Self::Postgres(_) => Ok(()),
         }
     }

@@ -1,5 +1,10 @@
 //! Work that is owed, and the leases on doing it. One subject is never worked on twice at once.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -48,14 +53,25 @@ impl JobKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Lease {
     pub job: Job,
     /// Differs for each claim, which fences off a holder that was paused past its time.
     token: String,
+    /// As last committed, in milliseconds. Shared by its clones.
+    until: Arc<AtomicI64>,
 }
 
 impl Lease {
+    pub fn lasts_until(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.until.load(Ordering::Relaxed)).unwrap_or_default()
+    }
+
+    /// Once a renewal has been committed.
+    pub fn extend(&self, until: Timestamp) {
+        self.until.store(until.as_millisecond(), Ordering::Relaxed);
+    }
+
     fn selected_by(&self, sql: Sql) -> Sql {
         sql.push("WHERE kind = ? AND subject = ? AND lease = ?")
             .bind(<&str>::from(self.job.kind))
@@ -132,14 +148,16 @@ impl Tx {
             Ok(Lease {
                 job: kind.of(row.get::<&str>("subject")?),
                 token: token.clone(),
+                until: Arc::new(until.as_millisecond().into()),
             })
         };
         self.fetch(sql).await?.iter().map(lease).collect()
     }
 
-    pub async fn renew_lease(&mut self, lease: &Lease, until: Timestamp) -> Result<()> {
-        self.execute(lease.selected_by(Sql::new("UPDATE jobs SET ready_at = ?").bind(until)))
-            .await
+    /// False if somebody else has taken the job over.
+    pub async fn renew_lease(&mut self, lease: &Lease, until: Timestamp) -> Result<bool> {
+        let sql = lease.selected_by(Sql::new("UPDATE jobs SET ready_at = ?").bind(until));
+        Ok(self.count(sql.push("RETURNING 1")).await? > 0)
     }
 
     /// The job is next due at `next`, or at a wake-up that came while it was held.

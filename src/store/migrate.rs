@@ -11,6 +11,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0003_sinks.sql"),
     include_str!("migrations/0004_rollouts.sql"),
     include_str!("migrations/0005_overview.sql"),
+    include_str!("migrations/0006_replicas.sql"),
 ];
 
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;

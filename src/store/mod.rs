@@ -5,14 +5,18 @@
 //! is commit order.
 
 mod applies;
+mod claim;
 mod deliveries;
 mod dialect;
 mod events;
+mod import;
 mod jobs;
 mod memos;
 mod migrate;
 mod operations;
 mod organizations;
+mod postgres_pools;
+mod replicas;
 mod requests;
 mod rollouts;
 mod runs;
@@ -29,12 +33,14 @@ mod workspaces;
 use std::ops::{Deref, DerefMut};
 
 pub use self::{
+    claim::Claim,
     deliveries::Delivery,
     dialect::Location,
     events::{EventFilter, NewEvent, StoredEvent},
     jobs::{Job, JobKind, Lease},
     operations::OperationFilter,
     organizations::Scan,
+    replicas::Wakeup,
     runs::RunFilter,
     search::Search,
     sinks::StoredSink,
@@ -56,6 +62,10 @@ pub enum Error {
     Record(#[from] serde_json::Error),
     #[error("a stored name cannot be read")]
     Name(#[from] InvalidName),
+    #[error("another runbell is using it. SQLite serves one process; for several, use PostgreSQL")]
+    InUse,
+    #[error("its lock file cannot be used: {0}")]
+    Lock(std::io::Error),
     #[error(
         "it was written by a newer release of runbell (format {found}; this one knows up to \
          {known}): upgrade runbell, or restore a backup"
@@ -83,6 +93,11 @@ impl Store {
     /// The URN that names this installation in its events.
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// Whether other replicas may be using it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.pools, Pools::Postgres(_))
     }
 
     /// Each query sees what was committed before it.

@@ -33,7 +33,7 @@ impl Existing {
 
     /// SQLite's account of the first damage that it finds.
     pub async fn damage(&self) -> Result<Option<String>> {
-        if matches!(self.pools, Pools::Postgres { .. }) {
+        if matches!(self.pools, Pools::Postgres(_)) {
             return Ok(None);
         }
         let row = self

@@ -5,11 +5,12 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep_until};
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep, sleep_until};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
@@ -21,7 +22,22 @@ pub enum Priority {
     Idle,
 }
 
+/// Where several processes count their calls together.
+pub trait Ledger: Send + Sync {
+    /// The error is how long to wait before asking again.
+    fn try_spend(
+        &self,
+        name: &'static str,
+        ceiling: usize,
+        window: Duration,
+    ) -> BoxFuture<'_, Result<(), Duration>>;
+
+    fn pause(&self, name: &'static str, duration: Duration) -> BoxFuture<'_, ()>;
+}
+
 pub struct Budget {
+    /// With the budget's name there.
+    pub shared: Option<(Arc<dyn Ledger>, &'static str)>,
     window: Duration,
     person: Lane,
     active: Lane,
@@ -48,6 +64,7 @@ impl Budget {
             turn: tokio::sync::Mutex::default(),
         };
         Self {
+            shared: None,
             window,
             person: lane(100),
             active: lane(80),
@@ -59,7 +76,7 @@ impl Budget {
         }
     }
 
-    /// Waits until one call may be made. Cancelling the wait spends nothing.
+    /// Waits until one call may be made.
     pub async fn spend(&self, priority: Priority) {
         let lane = match priority {
             Priority::Person => &self.person,
@@ -70,12 +87,22 @@ impl Budget {
         while let Err(time) = self.try_spend(lane.ceiling) {
             sleep_until(time).await;
         }
+        while let Some((ledger, name)) = &self.shared
+            && let Err(pause) = ledger.try_spend(name, lane.ceiling, self.window).await
+        {
+            sleep(pause).await;
+        }
     }
 
     /// Stops all calls for as long as a 429 asked.
-    pub fn pause(&self, duration: Duration) {
-        let mut spent = self.spent();
-        spent.paused_until = spent.paused_until.max(Instant::now() + duration);
+    pub async fn pause(&self, duration: Duration) {
+        {
+            let mut spent = self.spent();
+            spent.paused_until = spent.paused_until.max(Instant::now() + duration);
+        }
+        if let Some((ledger, name)) = &self.shared {
+            ledger.pause(name, duration).await;
+        }
     }
 
     fn try_spend(&self, ceiling: usize) -> Result<(), Instant> {
@@ -104,7 +131,6 @@ impl Budget {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use super::*;
 
@@ -148,7 +174,7 @@ mod tests {
     async fn a_pause_holds_everybody_for_just_that_long() {
         let budget = Budget::new(15, SECOND);
         let paused = Instant::now();
-        budget.pause(Duration::from_millis(43));
+        budget.pause(Duration::from_millis(43)).await;
         budget.spend(Priority::Person).await;
         assert_eq!(paused.elapsed(), Duration::from_millis(43));
     }

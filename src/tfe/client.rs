@@ -1,7 +1,10 @@
 //! The API client: tokens, budgets and retries. The endpoints are in the sibling modules.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,7 +23,7 @@ use url::Url;
 
 use super::{
     archive::redirect_of,
-    budget::{Budget, Priority},
+    budget::{Budget, Ledger, Priority},
     document::{Included, List, Resource},
     error::{Error, Result},
     tokens::{Slot, Tokens},
@@ -79,6 +82,11 @@ impl Client {
             made: Family::default(),
             untallied: AtomicUsize::new(0),
         })
+    }
+
+    pub fn share_budgets(&mut self, ledger: Arc<dyn Ledger>) {
+        self.calls.shared = Some((ledger.clone(), "calls"));
+        self.run_lists.shared = Some((ledger, "run-lists"));
     }
 
     /// `None` if there is no token for the organization.
@@ -326,7 +334,7 @@ impl<'a> Session<'a> {
                 return Ok((answer.headers().clone(), body_of(answer).await?));
             }
             let budget = if call.is_run_list { run_lists } else { calls };
-            budget.pause(pause_asked_by(answer.headers()));
+            budget.pause(pause_asked_by(answer.headers())).await;
         }
         Err(Error::RateLimited)
     }

@@ -9,6 +9,8 @@ mod client;
 mod create;
 mod document;
 mod error;
+#[cfg(test)]
+mod generated_tests;
 mod lenient;
 mod log_text;
 mod logs;
@@ -27,7 +29,7 @@ mod workspaces;
 
 pub use self::{
     account::TokenKind,
-    budget::Priority,
+    budget::{Ledger, Priority},
     client::{Client, Options, Session},
     create::NotCreated,
     error::{Error, optional},

@@ -209,7 +209,9 @@ impl Job<'_> {
             }
         }
         change.commit().await?;
-        Ok(verdict.ok())
+        Ok(verdict
+            .inspect_err(|refusal| self.log_refusal(refusal))
+            .ok())
     }
 
     /// From the run's operation. It is asked in the transaction that stores the intent, so a
@@ -268,6 +270,10 @@ impl Job<'_> {
         ))
     }
 
+    fn log_refusal(&self, refusal: &Refusal) {
+        tracing::info!(run = %self.request.run, by = %self.request.by, %refusal, "an action was not taken");
+    }
+
     async fn settle(self, result: std::result::Result<Decision, Refusal>) -> Pause {
         let (run, by) = (&self.request.run, &self.request.by);
         let mut change = Change::begin_holding(self.engine, self.lease).await?;
@@ -280,7 +286,7 @@ impl Job<'_> {
             Ok(decision) => {
                 tracing::info!(%run, %by, action = <&str>::from(decision.action), "TFE accepted an action")
             }
-            Err(refusal) => tracing::info!(%run, %by, %refusal, "an action was not taken"),
+            Err(refusal) => self.log_refusal(&refusal),
         }
         Ok(None)
     }

@@ -19,7 +19,12 @@ use crate::{
         names::SinkName,
         time::TimeExt,
     },
-    engine::{Engine, LEASE, Result, change::Change, jobs::Done, signals::BACKSTOP},
+    engine::{
+        Engine, LEASE, Result,
+        change::Change,
+        jobs::{Done, while_held},
+        signals::BACKSTOP,
+    },
     store::{Delivery, EventFilter, Lease},
 };
 
@@ -33,7 +38,7 @@ struct Pump {
     engine: Arc<Engine>,
     sink: Arc<Sink>,
     lease: Lease,
-    sends: JoinSet<Sent>,
+    sends: JoinSet<Result<Sent>>,
     /// The subjects of the sends in flight.
     busy: HashSet<String>,
     next_page_at: Timestamp,
@@ -84,14 +89,14 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
                 Some(sink) => pump.sink = sink,
                 None => break,
             },
-            Some(first) = pump.sends.join_next() => pump.record(first.ok()).await?,
+            Some(first) = pump.sends.join_next() => pump.record(first.ok().transpose()?).await?,
             _ = log.changed(), if rest.wants_events => {}
             () = steered.woken() => {}
             () = sleep(pause) => {}
         }
     }
     while let Some(first) = pump.sends.join_next().await {
-        pump.record(first.ok()).await?;
+        pump.record(first.ok().transpose()?).await?;
     }
     Ok(Some(Timestamp::now()))
 }
@@ -202,7 +207,7 @@ impl Pump {
     fn send(&mut self, delivery: Delivery, turn: Turn) {
         let (engine, sink) = (self.engine.clone(), self.sink.clone());
         self.busy.insert(delivery.event.subject.clone());
-        self.sends.spawn(async move {
+        self.sends.spawn(while_held(self.lease.clone(), async move {
             let (event, number) = (
                 engine.publish(delivery.event),
                 delivery.attempts.saturating_add(1),
@@ -220,7 +225,7 @@ impl Pump {
                 retry_after,
                 turn,
             }
-        });
+        }));
     }
 
     /// Records every answer that has come, in one commit.
@@ -228,7 +233,11 @@ impl Pump {
         let (name, policy) = (&self.sink.name, &self.sink.policy);
         let mut change = Change::begin_holding(&self.engine, &self.lease).await?;
         let others = std::iter::from_fn(|| self.sends.try_join_next()?.ok());
-        let sent: Vec<_> = first.into_iter().chain(others).collect();
+        let sent: Vec<_> = first
+            .map(Ok)
+            .into_iter()
+            .chain(others)
+            .collect::<Result<_>>()?;
         let Some(mut stored) = change.tx.sink(name).await? else {
             return Ok(());
         };

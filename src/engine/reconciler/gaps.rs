@@ -20,10 +20,11 @@ pub const MARGIN: Duration = Duration::from_mins(1);
 
 /// Records that the service is up, so that the next start knows how long it was down.
 pub async fn keep_heartbeat(engine: Arc<Engine>) {
-    let mut was_deaf = true;
+    let (mut was_deaf, mut last_beat) = (true, None);
     loop {
         was_deaf |= engine.dropped_webhook.swap(false, Ordering::Relaxed);
-        let outcome = beat(&engine, was_deaf).await;
+        let outcome = beat(&engine, was_deaf, last_beat).await;
+        last_beat = outcome.as_ref().ok().copied().or(last_beat);
         if let Err(error) = &outcome {
             tracing::error!(error = %error.chain(), "cannot record the heartbeat");
         }
@@ -33,12 +34,21 @@ pub async fn keep_heartbeat(engine: Arc<Engine>) {
     }
 }
 
-async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
+async fn beat(engine: &Engine, was_deaf: bool, last_beat: Option<Timestamp>) -> Result<Timestamp> {
     let mut tx = engine.store.write().await?;
     let now = Timestamp::now();
     // A late beat means that the process was frozen, or the machine asleep.
     let is_gap = |alive_at: &Timestamp| was_deaf || now.elapsed_since(*alive_at) > HEARTBEAT * 3;
-    if let Some(alive_at) = tx.marks().await?.alive_at.filter(is_gap) {
+    let own_gap = last_beat.or(tx.marks().await?.alive_at).filter(is_gap);
+    // Webhooks may have been sent to a replica that has died, though the others were up.
+    let others_gap = match engine.store.is_shared() {
+        true => {
+            tx.roll_call(engine.replica, now, now.minus(HEARTBEAT * 3))
+                .await?
+        }
+        false => None,
+    };
+    if let Some(alive_at) = own_gap.into_iter().chain(others_gap).min() {
         let named = [
             engine.sweep.organizations.clone(),
             engine.tfe.tokens.organizations(),
@@ -53,7 +63,7 @@ async fn beat(engine: &Engine, was_deaf: bool) -> Result<()> {
     tx.tally_traffic(webhooks, calls, now).await?;
     tx.commit().await?;
     engine.signals.scans.set(now);
-    Ok(())
+    Ok(now)
 }
 
 pub async fn keep_sweeping(engine: Arc<Engine>, interval: Duration) {

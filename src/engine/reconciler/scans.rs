@@ -36,7 +36,9 @@ async fn do_due_scans(engine: &Engine) -> Result<()> {
             engine.signals.scans.set(scan.due_at);
             break;
         }
-        postpone(engine, &mut scan, LEASE).await?;
+        if !claim(engine, &mut scan).await? {
+            continue;
+        }
 
         let organization = scan.organization.clone();
         let outcome = match engine.tfe.session(&organization, Priority::Active) {
@@ -68,6 +70,18 @@ async fn do_due_scans(engine: &Engine) -> Result<()> {
         tx.commit().await?;
     }
     Ok(())
+}
+
+/// False if another replica was first.
+async fn claim(engine: &Engine, scan: &mut Scan) -> Result<bool> {
+    let mut tx = engine.store.write().await?;
+    if tx.next_scan().await?.as_ref() != Some(scan) {
+        return Ok(false);
+    }
+    scan.due_at = Timestamp::now().plus(LEASE);
+    tx.postpone_scan(scan).await?;
+    tx.commit().await?;
+    Ok(true)
 }
 
 async fn postpone(engine: &Engine, scan: &mut Scan, delay: Duration) -> Result<()> {
@@ -112,6 +126,9 @@ async fn list_since(engine: &Engine, session: Session<'_>, scan: &Scan) -> Resul
             observations.push((run.run_id.clone(), Observation::read(run, None)));
         }
         engine.record(observations).await?;
+        if next_page.is_some() {
+            postpone(engine, &mut scan.clone(), LEASE).await?;
+        }
     }
     Ok(())
 }

@@ -355,16 +355,23 @@ pub async fn a_job_has_one_holder_and_loses_no_wake_up(location: &Location) {
     for second in [20, 10, 30] {
         tx.schedule_jobs(&[(&job, time(second))]).await.unwrap();
     }
-    assert_eq!(tx.claim_jobs(kind, time(9), time(19), 9).await.unwrap(), []);
+    assert!(
+        tx.claim_jobs(kind, time(9), time(19), 9)
+            .await
+            .unwrap()
+            .is_empty()
+    );
     let paused = tx
         .claim_jobs(kind, time(10), time(20), 9)
         .await
         .unwrap()
         .remove(0);
     tx.schedule_jobs(&[(&job, time(11))]).await.unwrap();
-    assert_eq!(
-        tx.claim_jobs(kind, time(19), time(29), 9).await.unwrap(),
-        []
+    assert!(
+        tx.claim_jobs(kind, time(19), time(29), 9)
+            .await
+            .unwrap()
+            .is_empty()
     );
 
     let heir = tx

@@ -2,6 +2,7 @@
 
 mod cases;
 #[path = "../../../tests/it/support/postgres.rs"]
+#[allow(dead_code, reason = "these cases use only a part of it")]
 mod postgres;
 
 use super::Location;

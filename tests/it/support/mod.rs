@@ -5,6 +5,7 @@ pub mod postgres;
 mod process;
 pub mod python;
 mod receiver;
+pub mod relay;
 mod rig;
 mod stream;
 pub mod tls;

@@ -16,6 +16,7 @@ const NOBODY: u32 = 65534;
 pub struct Postgres {
     pub url: String,
     dir: TempDir,
+    options: String,
 }
 
 impl Postgres {
@@ -34,16 +35,26 @@ impl Postgres {
         let postgres = Self {
             url: format!("postgres://runbell@127.0.0.1:{port}/postgres"),
             dir,
+            options,
         };
         postgres.run(
             "initdb",
             &["-U", "runbell", "-A", "trust", "-E", "UTF8", "--no-sync"],
         );
-        postgres.run(
-            "pg_ctl",
-            &["start", "--wait", "--log", "log", "-o", &options],
-        );
+        postgres.revive();
         postgres
+    }
+
+    /// With no checkpoint, so that the next start has to recover.
+    pub fn crash(&self) {
+        self.run("pg_ctl", &["stop", "--mode", "immediate"]);
+    }
+
+    pub fn revive(&self) {
+        self.run(
+            "pg_ctl",
+            &["start", "--wait", "--log", "log", "-o", &self.options],
+        );
     }
 
     fn run(&self, program: &str, args: &[&str]) {

@@ -2,8 +2,7 @@
 
 use tokio::process::Command;
 
-/// `script` is relative to the project.
-pub fn command(script: &str) -> Command {
+pub fn interpreter() -> Command {
     let mut command =
         Command::new(std::env::var("TEST_PYTHON").unwrap_or_else(|_| "python3".into()));
     let kept = ["PATH", "HOME"]
@@ -11,6 +10,12 @@ pub fn command(script: &str) -> Command {
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
     // Leaves out any proxy, and any real TFE's address and token.
     command.env_clear().envs(kept).kill_on_drop(true);
+    command
+}
+
+/// `script` is relative to the project.
+pub fn command(script: &str) -> Command {
+    let mut command = interpreter();
     command.arg(format!("{}/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }

@@ -1,6 +1,6 @@
 //! A service and the simulated TFE that it follows.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use reqwest::{Client, RequestBuilder, header::HeaderMap};
 use runbell::sim::{Options, RateLimits, Requests, Sim};
@@ -33,7 +33,7 @@ const TOKENS: &str = r#"[
 ]"#;
 
 pub struct Rig {
-    pub sim: Sim,
+    pub sim: Arc<Sim>,
     pub url: String,
     pub home: TempDir,
     pub http: Client,
@@ -83,6 +83,20 @@ impl Reply {
 
 /// The service's life.
 impl Rig {
+    /// Another service with the same settings and the same TFE, on an address of its own.
+    pub fn replica(&self) -> Self {
+        let mut replica = Self {
+            sim: self.sim.clone(),
+            url: String::new(),
+            home: TempDir::new().unwrap(),
+            http: self.http.clone(),
+            settings: self.settings.clone(),
+            service: None,
+        };
+        replica.set(&[("LISTEN", "127.0.0.1:0")]);
+        replica
+    }
+
     /// Does not start the service. Its budgets are wide open, and TFE has no rate limits.
     pub async fn prepare(settings: &[(&str, &str)]) -> Self {
         let options = Options {
@@ -92,7 +106,7 @@ impl Rig {
         let sim = Sim::start(options).await.unwrap();
         let (address, token) = (sim.url().to_owned(), sim.token().to_owned());
         let mut rig = Self {
-            sim,
+            sim: Arc::new(sim),
             url: String::new(),
             home: TempDir::new().unwrap(),
             http: Client::builder()
@@ -152,14 +166,30 @@ impl Rig {
 
     /// Starts the service, on the address that it had before if it ran before.
     pub async fn serve(&mut self) {
+        self.listen().await;
+        self.sim
+            .set_webhook(format!("{}/hooks/tfe", self.url), SECRET);
+    }
+
+    /// The same, without telling TFE.
+    pub async fn listen(&mut self) {
         let service = self.spawn_service(&[]);
         let line: Value = serde_json::from_str(&service.until_logged("listening").await).unwrap();
         let address = line["address"].as_str().unwrap();
         self.set(&[("LISTEN", address)]);
         self.url = format!("http://{address}");
-        self.sim
-            .set_webhook(format!("{}/hooks/tfe", self.url), SECRET);
         self.service = Some(service);
+    }
+
+    /// So many replicas on one database, started at once. TFE posts to the first.
+    pub async fn replicas(count: usize, settings: &[(&str, &str)]) -> Vec<Self> {
+        let mut all = vec![Self::prepare(settings).await];
+        all.extend(Vec::from_iter((1..count).map(|_| all[0].replica())));
+        futures_util::future::join_all(all.iter_mut().map(Self::listen)).await;
+        all[0]
+            .sim
+            .set_webhook(format!("{}/hooks/tfe", all[0].url), SECRET);
+        all
     }
 
     pub fn service(&self) -> &Process {

@@ -1,0 +1,145 @@
+//! Signed, distinct webhooks, and a client light enough to share two cores with the service.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use jiff::{SignedDuration, Timestamp};
+use rand::{
+    RngExt, SeedableRng,
+    distr::{Alphanumeric, SampleString},
+    rngs::StdRng,
+};
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    task::JoinSet,
+};
+
+use super::support::{Hook, SECRET, sign};
+
+pub const WORKSPACES: usize = 2000;
+const LIFE: [(&str, &str); 4] = [
+    ("created", "pending"),
+    ("planning", "planning"),
+    ("applying", "applying"),
+    ("completed", "applied"),
+];
+
+/// For each run, its HTTP requests.
+pub struct Traffic(Box<dyn Iterator<Item = Vec<Vec<u8>>> + Send>);
+
+/// With an id as random as TFE's, since that is what makes a large index slow.
+pub fn new_run(template: &Hook, rng: &mut StdRng, created_at: Timestamp) -> Hook {
+    let (id, workspace) = (
+        Alphanumeric.sample_string(rng, 16),
+        rng.random_range(0..WORKSPACES),
+    );
+    let stage = if workspace % 4 == 0 { "prod" } else { "dev" };
+    template
+        .clone()
+        .within(&format!("acme/{stage}-{workspace}"))
+        .with("run_id", format!("run-{id}"))
+        .with(
+            "run_created_at",
+            created_at.strftime("%Y-%m-%dT%H:%M:%S.000Z").to_string(),
+        )
+        .at(created_at)
+}
+
+pub fn in_status(mut hook: Hook, (trigger, status): (&str, &str)) -> Hook {
+    hook.0["notifications"][0]["trigger"] = json!(format!("run:{trigger}"));
+    hook.0["notifications"][0]["run_status"] = json!(status);
+    hook
+}
+
+pub fn request(hook: &Hook) -> Vec<u8> {
+    let body = hook.bytes();
+    let head = format!(
+        "POST /hooks/tfe HTTP/1.1\r\nHost: runbell\r\nContent-Type: application/json\r\n\
+         X-TFE-Notification-Signature: {}\r\nContent-Length: {}\r\n\r\n",
+        sign(SECRET, &body),
+        body.len()
+    );
+    [head.into_bytes(), body].concat()
+}
+
+impl Traffic {
+    /// Four webhooks for each run, all signed beforehand.
+    pub fn live(webhooks: usize, seed: u64) -> Self {
+        let (template, mut rng) = (Hook::life("run", 1), StdRng::seed_from_u64(seed));
+        let life = |_| {
+            let run = new_run(&template, &mut rng, Timestamp::now());
+            Vec::from(LIFE.map(|step| request(&in_status(run.clone(), step))))
+        };
+        Self(Box::new(
+            Vec::from_iter((0..webhooks / LIFE.len()).map(life)).into_iter(),
+        ))
+    }
+
+    /// One webhook for each run, with all four steps. One run in ten errors.
+    pub fn history(runs: usize) -> Self {
+        let (template, mut rng, now) = (
+            Hook::life("run", 1),
+            StdRng::seed_from_u64(0),
+            Timestamp::now(),
+        );
+        let gap = SignedDuration::from_hours(80 * 24) / runs as i32;
+        Self(Box::new((0..runs as i32).rev().map(move |back| {
+            let (run, mut life) = (new_run(&template, &mut rng, now - gap * back), LIFE);
+            if back % 10 == 0 {
+                life[3] = ("errored", "errored");
+            }
+            let steps = life.map(|step| in_status(run.clone(), step).0["notifications"][0].take());
+            vec![request(&run.with("notifications", steps))]
+        })))
+    }
+
+    /// Each connection sends one request at a time, and each must get 200. Returns how long it took.
+    pub async fn send(self, urls: &[&str], connections: usize) -> Duration {
+        let (runs, mut clients, began) =
+            (Arc::new(Mutex::new(self.0)), JoinSet::new(), Instant::now());
+        for url in urls.iter().cycle().take(connections) {
+            let (mut connection, runs) = (Connection::open(url).await, runs.clone());
+            clients.spawn(async move {
+                let next = || runs.lock().unwrap().next();
+                while let Some(requests) = next() {
+                    for request in requests {
+                        connection.exchange(&request).await;
+                    }
+                }
+            });
+        }
+        clients.join_all().await;
+        began.elapsed()
+    }
+}
+
+pub struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    pub async fn open(url: &str) -> Self {
+        let stream = TcpStream::connect(url.trim_start_matches("http://"))
+            .await
+            .unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::with_capacity(1024, stream))
+    }
+
+    pub async fn exchange(&mut self, request: &[u8]) {
+        self.0.write_all(request).await.unwrap();
+        let (mut line, mut length) = (String::new(), 0);
+        self.0.read_line(&mut line).await.unwrap();
+        assert!(line.starts_with("HTTP/1.1 200"), "{line}");
+        while line != "\r\n" {
+            line.clear();
+            self.0.read_line(&mut line).await.unwrap();
+            if let Some(text) = line.to_ascii_lowercase().strip_prefix("content-length:") {
+                length = text.trim().parse().unwrap();
+            }
+        }
+        self.0.read_exact(&mut vec![0; length]).await.unwrap();
+    }
+}

@@ -1,0 +1,78 @@
+//! Copies a SQLite database into PostgreSQL, row for row.
+
+use futures_util::TryStreamExt;
+use sqlx::{AssertSqlSafe, Row, sqlite::SqliteRow};
+
+use super::{
+    Result, Store, Tx,
+    dialect::Pools,
+    sql::{Sql, Value},
+};
+
+/// With the widest table, this stays far below PostgreSQL's limit on arguments.
+const ROWS_AT_ONCE: usize = 256;
+
+impl Tx {
+    /// Replaces every table's rows with those of `source`, which must have the same format.
+    /// `report` is told how many rows of each have been copied.
+    pub async fn import(
+        &mut self,
+        source: &Store,
+        mut report: impl FnMut(&str, usize),
+    ) -> Result<()> {
+        let Pools::Sqlite { reader, .. } = &source.pools else {
+            return Ok(());
+        };
+        // The names are those of our migrations. Asking PostgreSQL for them takes none from the file.
+        let sql = "SELECT table_name::text AS name, array_agg(column_name::text ORDER BY ordinal_position)::text AS columns,
+                       array_agg(data_type::text ORDER BY ordinal_position)::text AS types
+                   FROM information_schema.columns WHERE table_schema = current_schema() GROUP BY 1 ORDER BY 1";
+        let ours: Vec<String> =
+            sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table'")
+                .fetch_all(reader)
+                .await?;
+        for table in self.fetch(Sql::new(sql)).await? {
+            let list =
+                |column| Ok::<_, super::Error>(table.get::<&str>(column)?.trim_matches(['{', '}']));
+            let (name, columns, types) =
+                (table.get::<&str>("name")?, list("columns")?, list("types")?);
+            if !ours.iter().any(|it| it == name) {
+                continue;
+            }
+            let statement = |text| Sql {
+                text,
+                values: Vec::new(),
+            };
+            self.execute(statement(format!("DELETE FROM {name}")))
+                .await?;
+            let select = AssertSqlSafe(format!("SELECT {columns} FROM {name}"));
+            let (mut batches, mut copied) = (
+                sqlx::query(select).fetch(reader).try_chunks(ROWS_AT_ONCE),
+                0,
+            );
+            while let Some(rows) = batches.try_next().await.map_err(|error| error.1)? {
+                let mut sql = statement(format!("INSERT INTO {name} ({columns})"));
+                for (index, row) in rows.iter().enumerate() {
+                    sql = sql
+                        .push(if index == 0 { "VALUES" } else { "," })
+                        .tuple(values(row, types)?);
+                }
+                self.execute(sql).await?;
+                copied += rows.len();
+            }
+            report(name, copied);
+        }
+        Ok(())
+    }
+}
+
+fn values(row: &SqliteRow, types: &str) -> sqlx::Result<Vec<Value>> {
+    let value = |(index, kind)| {
+        Ok(match kind {
+            "bigint" => Value::Integer(row.try_get(index)?),
+            "bytea" => Value::Bytes(row.try_get(index)?),
+            _ => Value::Text(row.try_get(index)?),
+        })
+    };
+    types.split(',').enumerate().map(value).collect()
+}

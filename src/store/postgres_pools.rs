@@ -1,0 +1,71 @@
+//! Connections to PostgreSQL, and getting new ones when the old have gone silent.
+
+use std::{
+    io,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
+
+use sqlx::{
+    PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+/// Longer than a frozen replica can hold the turn to write.
+const TO_ACQUIRE: Duration = Duration::from_secs(10);
+/// After a failover, the old server may never answer, nor close its connections.
+const SILENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct PostgresPools {
+    options: Arc<PgConnectOptions>,
+    /// For reading and for writing.
+    current: Arc<RwLock<(PgPool, PgPool)>>,
+}
+
+impl PostgresPools {
+    pub fn new(options: PgConnectOptions) -> Self {
+        Self {
+            current: Arc::new(RwLock::new((pool(&options, 8), pool(&options, 1)))),
+            options: Arc::new(options),
+        }
+    }
+
+    pub fn reader(&self) -> PgPool {
+        self.current
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .clone()
+    }
+
+    pub fn writer(&self) -> PgPool {
+        self.current
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .1
+            .clone()
+    }
+
+    /// One that shares its connection with nobody.
+    pub fn apart(&self) -> PgPool {
+        pool(&self.options, 1)
+    }
+
+    /// Gives up on every connection if `work` gets no answer.
+    pub async fn watch<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+        let outcome = tokio::time::timeout(SILENCE, work).await;
+        if matches!(outcome, Err(_) | Ok(Err(sqlx::Error::PoolTimedOut))) {
+            *self.current.write().unwrap_or_else(PoisonError::into_inner) =
+                (pool(&self.options, 8), pool(&self.options, 1));
+        }
+        outcome.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
+    }
+}
+
+fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(TO_ACQUIRE)
+        .connect_lazy_with(options.clone())
+}

@@ -1,0 +1,107 @@
+//! What only replicas on PostgreSQL need: waking each other, and noticing that one has gone.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgListener;
+use uuid::Uuid;
+
+use super::{Reader, Result, Store, Tx, sql::Sql};
+
+/// PostgreSQL takes a payload of up to 8,000 bytes.
+const LONGEST_SUBJECTS: usize = 7000;
+
+/// What a commit has changed.
+#[derive(Serialize, Deserialize)]
+pub struct Wakeup {
+    pub from: Uuid,
+    pub log_grew: bool,
+    pub subjects: Vec<String>,
+}
+
+pub struct Listener(PgListener);
+
+impl Store {
+    pub async fn listen(&self) -> Result<Option<Listener>> {
+        let Some(mut listener) = self.pools.listener().await? else {
+            return Ok(None);
+        };
+        listener.listen("runbell").await?;
+        Ok(Some(Listener(listener)))
+    }
+}
+
+impl Listener {
+    /// With its number. `None` for one that cannot be read, as from a later release.
+    pub async fn next(&mut self) -> Result<Option<(i64, Wakeup)>> {
+        let heard = self.0.recv().await?;
+        let (number, json) = heard.payload().split_once(' ').unwrap_or_default();
+        Ok(number.parse().ok().zip(serde_json::from_str(json).ok()))
+    }
+}
+
+impl Reader {
+    /// The number of the latest wake-up.
+    pub async fn wakeups(&mut self) -> Result<i64> {
+        self.fetch_one(Sql::new("SELECT wakeups FROM installation"))
+            .await?
+            .get("wakeups")
+    }
+
+    pub async fn replicas_alive_since(&mut self, time: Timestamp) -> Result<usize> {
+        Ok(self
+            .fetch(Sql::new("SELECT id FROM replicas WHERE alive_at >= ?").bind(time))
+            .await?
+            .len())
+    }
+}
+
+impl Tx {
+    /// The others hear it when this commits.
+    pub async fn wake_replicas(
+        &mut self,
+        Wakeup {
+            from,
+            log_grew,
+            subjects,
+        }: Wakeup,
+    ) -> Result<()> {
+        let longest = subjects
+            .iter()
+            .map(|it| serde_json::to_string(it).map_or(0, |it| it.len() + 1))
+            .max();
+        for subjects in subjects.chunks((LONGEST_SUBJECTS / longest.unwrap_or(1).max(1)).max(1)) {
+            let json = serde_json::to_string(&Wakeup {
+                from,
+                log_grew,
+                subjects: subjects.to_vec(),
+            })?;
+            let sql =
+                "WITH sent AS (UPDATE installation SET wakeups = wakeups + 1 RETURNING wakeups)
+                       SELECT pg_notify('runbell', wakeups || ' ' || ?) FROM sent";
+            self.execute(Sql::new(sql).bind(json)).await?;
+        }
+        Ok(())
+    }
+
+    /// Forgets the replicas that have been silent since `before`, and returns when the first fell silent.
+    pub async fn roll_call(
+        &mut self,
+        own: Uuid,
+        now: Timestamp,
+        before: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let gone = self
+            .fetch(
+                Sql::new("DELETE FROM replicas WHERE alive_at < ? RETURNING alive_at").bind(before),
+            )
+            .await?;
+        let sql = "INSERT INTO replicas VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET alive_at = excluded.alive_at";
+        self.execute(Sql::new(sql).bind(own.to_string()).bind(now))
+            .await?;
+        let times: Vec<_> = gone
+            .iter()
+            .map(|row| row.time("alive_at"))
+            .collect::<Result<_>>()?;
+        Ok(times.into_iter().min())
+    }
+}
