@@ -100,7 +100,7 @@ async fn of_the_baseline(webhooks: usize) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let webhooks = size("WEBHOOKS", 100_000);
+    let webhooks = size("WEBHOOKS", 40_000);
     let asked = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
     let wants = |part: &str| asked.is_empty() || asked.iter().any(|it| it == part);
     let empty = of_runbell("SQLite", &[Rig::start(ALONE).await], webhooks).await;

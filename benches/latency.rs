@@ -1,6 +1,6 @@
 //! From sending a webhook to its event at a streaming client, at 200 webhooks a second.
 //!
-//! `cargo bench --bench latency`; `SECONDS` sets the length.
+//! `cargo bench --bench latency`; `LENGTH` is in seconds.
 
 // The support code is the tests', and this uses a part of it.
 #![allow(dead_code, unused_imports)]
@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_secs(3);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let count = size("SECONDS", 60) as u32 * RATE;
+    let count = size("LENGTH", 60) as u32 * RATE;
     let mut rig = Rig::start(ALONE).await;
     rig.http = reqwest::Client::builder().no_proxy().build().unwrap();
     let mut stream = Stream::open(rig.request(ADMIN, "/v1/events/stream")).await;

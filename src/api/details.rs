@@ -66,6 +66,7 @@ impl Details {
 #[into_params(parameter_in = Query)]
 pub struct LogQuery {
     /// The `next` of the part before.
+    #[param(maximum = 18446744073709551615_u64)]
     pub offset: u64,
 }
 

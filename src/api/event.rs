@@ -105,7 +105,11 @@ impl fmt::Display for After {
     }
 }
 
-travels_as_text!(After, "A cursor, or `now` for the end of the log.");
+travels_as_text!(
+    After,
+    "A cursor, or `now` for the end of the log.",
+    "^(now|[0-9]{0,20})$"
+);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -122,7 +126,7 @@ pub struct EventsQuery {
     #[param(value_type = Option<String>)]
     pub workspace: Several<WorkspacePattern>,
     /// Events per page: 100 by default; more than 1000 counts as 1000.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
 }
 

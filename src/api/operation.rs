@@ -103,7 +103,7 @@ pub struct OperationsQuery {
     #[param(value_type = Option<String>)]
     pub state: Several<State>,
     /// 100 by default; more than 1000 counts as 1000.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<PageStart>,
@@ -143,6 +143,7 @@ pub struct OperationWaitQuery {
     /// 30s by default; more than 1h counts as 1h.
     pub timeout: Option<Span>,
     /// Also answer as soon as `version` exceeds this, for a caller that shows progress.
+    #[param(maximum = 4294967295_u32)]
     pub after_version: Option<u32>,
 }
 

@@ -28,6 +28,7 @@ pub struct RolloutRequest {
     /// Where to look for the steps' tags.
     pub organization: Option<Organization>,
     #[serde(alias = "step")]
+    #[schema(required, min_items = 1, max_items = 2000)]
     pub steps: Vec<StepRequest>,
     /// They are typed once a step's have been laid over them.
     #[serde(flatten)]
@@ -164,7 +165,7 @@ impl Rollout {
 #[into_params(parameter_in = Query)]
 pub struct RolloutsQuery {
     /// At most 100. A token with a workspace limit can get fewer on a page that is not the last.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<PageStart>,

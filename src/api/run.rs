@@ -139,7 +139,7 @@ pub struct RunsQuery {
     #[serde(rename = "final")]
     pub is_final: Option<bool>,
     /// 100 by default; more than 1000 counts as 1000.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<PageStart>,
@@ -162,6 +162,7 @@ pub struct WaitQuery {
     /// 30s by default; more than 1h counts as 1h.
     pub timeout: Option<Span>,
     /// Also answer as soon as `version` exceeds this, for a caller that shows progress.
+    #[param(maximum = 4294967295_u32)]
     pub after_version: Option<u32>,
 }
 

@@ -58,7 +58,7 @@ pub struct DeadLetter {
 #[into_params(parameter_in = Query)]
 pub struct DeadLettersQuery {
     /// 100 by default; more than 1000 counts as 1000.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<Cursor>,

@@ -42,7 +42,7 @@ pub struct UnreadableWebhook {
 #[into_params(parameter_in = Query)]
 pub struct UnreadableQuery {
     /// 100 by default and at most.
-    #[param(minimum = 1)]
+    #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<PageStart>,

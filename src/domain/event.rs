@@ -69,7 +69,8 @@ impl FromStr for Cursor {
 
 travels_as_text!(
     Cursor,
-    "A position in the event log: digits, zero-padded to 20."
+    "A position in the event log: digits, zero-padded to 20.",
+    "^[0-9]{0,20}$"
 );
 
 #[cfg(test)]

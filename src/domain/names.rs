@@ -68,9 +68,10 @@ macro_rules! checked_string {
 }
 pub(super) use checked_string;
 
-/// Makes a type that has `Display` and `FromStr` travel as that text in JSON.
+/// Makes a type that has `Display` and `FromStr` travel as that text in JSON. The pattern of one
+/// that can be a query parameter takes the empty text too, which there counts as absent.
 macro_rules! travels_as_text {
-    ($name:ident, $description:literal) => {
+    ($name:ident, $description:literal, $pattern:expr) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -91,6 +92,7 @@ macro_rules! travels_as_text {
                 utoipa::openapi::ObjectBuilder::new()
                     .schema_type(utoipa::openapi::Type::String)
                     .description(Some($description))
+                    .pattern(Some($pattern))
                     .into()
             }
         }
@@ -186,7 +188,11 @@ pub struct Workspace {
     name: String,
 }
 
-travels_as_text!(Workspace, "A workspace, as `organization/name`.");
+travels_as_text!(
+    Workspace,
+    "A workspace, as `organization/name`.",
+    "^[^/]+/.+$"
+);
 
 impl Workspace {
     const EXPECTED: &str = "a workspace in the form organization/name";
@@ -242,7 +248,8 @@ pub enum WorkspaceRef {
 
 travels_as_text!(
     WorkspaceRef,
-    "A workspace, as `organization/name` or by its id."
+    "A workspace, as `organization/name` or by its id.",
+    "^([^/]+/.+|ws-[A-Za-z0-9_-]*)$"
 );
 
 impl FromStr for WorkspaceRef {

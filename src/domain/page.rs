@@ -35,7 +35,11 @@ impl fmt::Display for PageStart {
     }
 }
 
-travels_as_text!(PageStart, "Where a list goes on. Treat it as opaque.");
+travels_as_text!(
+    PageStart,
+    "Where a list goes on. Treat it as opaque.",
+    r"^(-?[0-9]{1,14}\.[A-Za-z0-9_-]{1,255})?$"
+);
 
 pub struct Page<T> {
     pub items: Vec<T>,

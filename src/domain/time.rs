@@ -63,4 +63,8 @@ impl fmt::Display for Span {
     }
 }
 
-travels_as_text!(Span, "A duration such as `90s` or `250ms`.");
+travels_as_text!(
+    Span,
+    "A duration such as `90s` or `250ms`.",
+    "^( *[0-9].*)?$"
+);

@@ -46,6 +46,14 @@ impl Tracked {
             .filter(|run| run.may_have_applied() && !had)
     }
 
+    fn newly_renamed(&self) -> Option<&Run> {
+        self.current.as_ref().filter(|run| {
+            self.stored
+                .as_ref()
+                .is_some_and(|it| it.workspace != run.workspace)
+        })
+    }
+
     fn newly_final(&self) -> Option<&Run> {
         self.current
             .as_ref()
@@ -203,6 +211,9 @@ impl<'a> Change<'a> {
             .add_organizations(&Vec::from_iter(organizations))
             .await?;
         self.tx.save_runs(&changed).await?;
+        for run in Vec::from_iter(self.runs.values().flat_map(Tracked::newly_renamed)) {
+            self.tx.refile_run(run).await?;
+        }
         self.tx
             .note_applies(
                 &Vec::from_iter(self.runs.values().flat_map(Tracked::newly_applying)),
@@ -236,7 +247,6 @@ impl<'a> Change<'a> {
         if self.engine.store.is_shared() {
             self.tx
                 .wake_replicas(Wakeup {
-                    from: self.engine.replica,
                     log_grew,
                     subjects: subjects.clone(),
                 })

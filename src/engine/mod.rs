@@ -136,6 +136,7 @@ impl Engine {
         engine.load(parts.reloadable).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(tracker::run(engine.clone(), inputs));
+        tasks.spawn(engine.store.clone().keep_tidy());
         tasks.spawn(retention::run(engine.clone()));
         if engine.store.is_shared() {
             tasks.spawn(wakeups::run(engine.clone()));

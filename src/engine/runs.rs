@@ -72,12 +72,13 @@ impl Engine {
         let deadline = wait_deadline(query.timeout);
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         // Without an API token an untracked run stays so, but its first webhook may be on its way.
-        let mut tracked = self.tracked_run(caller, id).await?;
+        // Boxed, so that thousands of waiters keep no room for a call to TFE.
+        let mut tracked = Box::pin(self.tracked_run(caller, id)).await?;
 
         loop {
             let is_over = Instant::now() >= deadline || self.stopping.is_cancelled();
             let mut wake_at = deadline;
-            match &tracked {
+            match &tracked.take() {
                 Some(run) => {
                     let reached = goal.is_reached_by(run);
                     let has_moved = query.after_version.is_some_and(|seen| run.version > seen);
@@ -87,7 +88,7 @@ impl Engine {
                             run: api::Run::with_timeline(run),
                         });
                     }
-                    wake_at = self.watch([run], deadline).await?;
+                    wake_at = Box::pin(self.watch([run], deadline)).await?;
                 }
                 None if self.stopping.is_cancelled() => return Err(Error::Stopping),
                 None if is_over => return Err(Error::NotHeardOf(id.clone())),

@@ -43,20 +43,13 @@ pub async fn run(engine: Arc<Engine>) {
 async fn listen(engine: &Engine, heard: &watch::Sender<i64>) -> Result<()> {
     let mut listener = engine.store.listen().await?;
     while let Some(listener) = &mut listener {
-        let Some((
-            number,
-            Wakeup {
-                from,
-                log_grew,
-                subjects,
-            },
-        )) = listener.next().await?
-        else {
+        let Some((number, Wakeup { log_grew, subjects })) = listener.next().await? else {
             continue;
         };
         if heard.send_replace(number) + 1 != number {
             engine.signals.wake_everybody();
-        } else if from != engine.replica {
+        } else {
+            // Our own too: a commit can land after whoever made it has stopped waiting.
             engine.signals.wake(log_grew, &subjects);
         }
     }

@@ -20,7 +20,7 @@ macro_rules! action_routes {
             post, path = $path, tag = "actions",
             params(
                 ("id" = RunId, Path),
-                ("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first outcome"),
+                ("Idempotency-Key" = Option<String>, Header, nullable = false, pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$", description = "A repeat within 24 hours gets the first outcome"),
             ),
             request_body = Option<api::Remark>,
             responses(

@@ -88,7 +88,7 @@ impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
             .unwrap_or(&bytes)
             .trim_ascii()
         {
-            [] => b"{}",
+            [] | b"null" => b"{}",
             json @ [b'{', ..] => json,
             _ => return Err(Kind::InvalidRequest.because("send a JSON object")),
         };

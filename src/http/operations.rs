@@ -27,7 +27,7 @@ const ARCHIVE_TIMEOUT: Duration = Duration::from_mins(10);
 /// The service carries it on whether or not the caller stays.
 #[utoipa::path(
     post, path = "/v1/operations", tag = "operations",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first answer")),
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$", description = "A repeat within 24 hours gets the first answer")),
     request_body = api::OperationRequest,
     responses(
         (status = 201, description = "A new operation", body = api::Operation),

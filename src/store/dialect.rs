@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL idle_in_transaction_session_timeout = '5s'; \
     SET LOCAL tcp_user_timeout = '5s'; \
+    SET LOCAL lock_timeout = '9s'; \
     SET LOCAL synchronous_commit = on; \
     SELECT pg_advisory_xact_lock(8640)";
 
@@ -60,16 +61,24 @@ impl Pools {
                     .synchronous(SqliteSynchronous::Full)
                     // Without this, macOS reports a sync before the disk has it.
                     .pragma("fullfsync", "ON")
+                    // A statement of many rows keeps an undo log, by default in a file.
+                    .pragma("temp_store", "MEMORY")
                     .busy_timeout(PATIENCE)
                     .statement_cache_capacity(400)
                     .disable_statement_logging();
+                let writing = (options.clone())
+                    // 16 MiB, for the upper levels of the indexes.
+                    .pragma("cache_size", "-16384")
+                    // `checkpoint` does most of that work; this only bounds the log, to about 64 MiB.
+                    .pragma("wal_autocheckpoint", "16000")
+                    .pragma("journal_size_limit", "134217728");
                 let pool = |size| {
                     let pool = SqlitePoolOptions::new().max_connections(size);
                     pool.acquire_timeout(PATIENCE * 2)
                         .test_before_acquire(false)
                 };
                 Ok(Self::Sqlite {
-                    writer: pool(1).connect_with(options.clone()).await?,
+                    writer: pool(1).connect_with(writing).await?,
                     reader: pool(4).connect_lazy_with(options),
                 })
             }
@@ -91,6 +100,16 @@ impl Pools {
         if let Self::Sqlite { writer, .. } = self {
             sqlx::raw_sql("PRAGMA journal_mode = WAL")
                 .execute(writer)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Folds SQLite's log into its file beside the writer, so that no commit has to.
+    pub async fn checkpoint(&self) -> sqlx::Result<()> {
+        if let Self::Sqlite { reader, .. } = self {
+            sqlx::raw_sql("PRAGMA wal_checkpoint(PASSIVE)")
+                .execute(reader)
                 .await?;
         }
         Ok(())

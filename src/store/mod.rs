@@ -30,7 +30,10 @@ mod upkeep;
 mod webhooks;
 mod workspaces;
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
 
 pub use self::{
     claim::Claim,
@@ -53,6 +56,8 @@ use self::{
     sql::Sql,
 };
 use crate::domain::names::InvalidName;
+
+const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -110,6 +115,15 @@ impl Store {
         Ok(Tx(Reader(self.pools.begin().await?)))
     }
 
+    /// Never returns.
+    pub async fn keep_tidy(self) {
+        loop {
+            tokio::time::sleep(BETWEEN_CHECKPOINTS).await;
+            // The commits fail too if this does, and say why.
+            let _ = self.pools.checkpoint().await;
+        }
+    }
+
     pub async fn close(&self) {
         self.pools.close().await;
     }
@@ -121,7 +135,8 @@ pub struct Tx(Reader);
 
 impl Reader {
     async fn fetch(&mut self, sql: Sql) -> Result<Vec<dialect::Row>> {
-        Ok(self.0.fetch(sql).await?)
+        // Boxed, or every waiting client would keep room for a query in both dialects.
+        Ok(Box::pin(self.0.fetch(sql)).await?)
     }
 
     /// The records that a query's `state` column holds.

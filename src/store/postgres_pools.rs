@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{Arc, PoisonError, RwLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use sqlx::{
@@ -19,14 +19,29 @@ const SILENCE: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct PostgresPools {
     options: Arc<PgConnectOptions>,
-    /// For reading and for writing.
-    current: Arc<RwLock<(PgPool, PgPool)>>,
+    current: Arc<RwLock<Generation>>,
+}
+
+struct Generation {
+    reader: PgPool,
+    writer: PgPool,
+    made_at: Instant,
+}
+
+impl Generation {
+    fn new(options: &PgConnectOptions) -> Self {
+        Self {
+            reader: pool(options, 8),
+            writer: pool(options, 1),
+            made_at: Instant::now(),
+        }
+    }
 }
 
 impl PostgresPools {
     pub fn new(options: PgConnectOptions) -> Self {
         Self {
-            current: Arc::new(RwLock::new((pool(&options, 8), pool(&options, 1)))),
+            current: Arc::new(RwLock::new(Generation::new(&options))),
             options: Arc::new(options),
         }
     }
@@ -35,7 +50,7 @@ impl PostgresPools {
         self.current
             .read()
             .unwrap_or_else(PoisonError::into_inner)
-            .0
+            .reader
             .clone()
     }
 
@@ -43,7 +58,7 @@ impl PostgresPools {
         self.current
             .read()
             .unwrap_or_else(PoisonError::into_inner)
-            .1
+            .writer
             .clone()
     }
 
@@ -54,10 +69,14 @@ impl PostgresPools {
 
     /// Gives up on every connection if `work` gets no answer.
     pub async fn watch<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+        let began = Instant::now();
         let outcome = tokio::time::timeout(SILENCE, work).await;
         if matches!(outcome, Err(_) | Ok(Err(sqlx::Error::PoolTimedOut))) {
-            *self.current.write().unwrap_or_else(PoisonError::into_inner) =
-                (pool(&self.options, 8), pool(&self.options, 1));
+            let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+            // Unless somebody has replaced them since.
+            if current.made_at <= began {
+                *current = Generation::new(&self.options);
+            }
         }
         outcome.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
     }

@@ -13,7 +13,6 @@ const LONGEST_SUBJECTS: usize = 7000;
 /// What a commit has changed.
 #[derive(Serialize, Deserialize)]
 pub struct Wakeup {
-    pub from: Uuid,
     pub log_grew: bool,
     pub subjects: Vec<String>,
 }
@@ -57,21 +56,13 @@ impl Reader {
 
 impl Tx {
     /// The others hear it when this commits.
-    pub async fn wake_replicas(
-        &mut self,
-        Wakeup {
-            from,
-            log_grew,
-            subjects,
-        }: Wakeup,
-    ) -> Result<()> {
+    pub async fn wake_replicas(&mut self, Wakeup { log_grew, subjects }: Wakeup) -> Result<()> {
         let longest = subjects
             .iter()
             .map(|it| serde_json::to_string(it).map_or(0, |it| it.len() + 1))
             .max();
         for subjects in subjects.chunks((LONGEST_SUBJECTS / longest.unwrap_or(1).max(1)).max(1)) {
             let json = serde_json::to_string(&Wakeup {
-                from,
                 log_grew,
                 subjects: subjects.to_vec(),
             })?;

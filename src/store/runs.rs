@@ -139,7 +139,8 @@ fn unleased(select: &'static str, resting: bool, now: Timestamp) -> Sql {
 }
 
 impl Tx {
-    /// No run may appear twice.
+    /// No run may appear twice. One that is stored already keeps its workspace, since setting
+    /// that would rewrite a page of the largest index each time.
     pub async fn save_runs(&mut self, runs: &[&Run]) -> Result<()> {
         for runs in runs.chunks(CHUNK) {
             let rows: Vec<_> = runs.iter().map(|run| columns(run)).collect::<Result<_>>()?;
@@ -149,8 +150,7 @@ impl Tx {
             );
             self.execute(sql.values(rows).push(
                 "ON CONFLICT (id) DO UPDATE SET
-                     organization = excluded.organization, workspace = excluded.workspace,
-                     phase = excluded.phase, finished_at = excluded.finished_at,
+                      phase = excluded.phase, finished_at = excluded.finished_at,
                      check_at = excluded.check_at, resting = excluded.resting,
                      in_queue = excluded.in_queue, operation_id = excluded.operation_id,
                      state = excluded.state, attention = excluded.attention,
@@ -159,6 +159,17 @@ impl Tx {
             .await?;
         }
         Ok(())
+    }
+
+    /// For a run whose workspace has been renamed.
+    pub async fn refile_run(&mut self, run: &Run) -> Result<()> {
+        let sql = Sql::new("UPDATE runs SET organization = ?, workspace = ? WHERE id = ?");
+        self.execute(
+            sql.bind(run.workspace.organization().key())
+                .bind(run.workspace.key())
+                .bind(run.id.as_str()),
+        )
+        .await
     }
 
     /// Keeps other readers off the runs until `until`. A past time ends the lease.

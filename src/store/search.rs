@@ -2,7 +2,7 @@
 
 use super::{Reader, Result, sql::Sql};
 use crate::domain::{
-    glob::WorkspaceFilter,
+    glob::{WorkspaceFilter, WorkspacePattern},
     overview::Attention,
     page::{Page, PageStart},
     run::Run,
@@ -69,6 +69,14 @@ impl Reader {
             [only] if !only.as_str().contains('*') => Some(only.as_str().to_lowercase()),
             _ => None,
         };
+        let is_allowed = |name: &String| {
+            let allows = |all: &Vec<WorkspacePattern>| {
+                name.parse()
+                    .is_ok_and(|it| all.iter().any(|pattern| pattern.matches(&it)))
+            };
+            search.workspaces.allowed.as_ref().is_none_or(allows)
+        };
+        let workspace = workspace.filter(is_allowed);
         let phase = phase.map(<&str>::from);
         let indexed = |columns| {
             let sql = Sql::new(columns)
@@ -76,14 +84,15 @@ impl Reader {
                 .push_some("AND workspace = ?", workspace.clone());
             sql.push_some("AND phase = ?", phase.filter(|_| workspace.is_none()))
         };
-        let last = indexed("SELECT created_at, id")
+        let last = indexed("SELECT created_at")
             .newest_first(start, 1)
             .push("OFFSET ?")
             .bind(REACH);
         let end = match self.fetch(last).await?.pop() {
             Some(row) => Some(PageStart {
                 time: row.time("created_at")?,
-                id: row.get("id")?,
+                // Sorts before every id. The run's own may be none of the caller's business.
+                id: "-".to_owned(),
             }),
             None => None,
         };

@@ -302,6 +302,13 @@ async fn a_search_goes_on_from_where_it_stopped() {
     let admin = rig.sign_in(ADMIN).await;
     let first = admin.page("/runs?q=needle").await;
     assert!(first.contains("None matches among the runs since"));
+    assert!(
+        !rig.sign_in("prod-token")
+            .await
+            .page("/runs")
+            .await
+            .contains("run-")
+    );
     let older = first
         .split_once(r#"class="more" href=""#)
         .unwrap()

@@ -44,6 +44,10 @@ async fn schemathesis_finds_no_fault() {
             ("RUN", run.as_str().unwrap()),
             ("ROLLOUT", rollout.as_str().unwrap()),
         ])
+        .env(
+            "SCHEMATHESIS_HOOKS",
+            format!("{project}/tests/python/schemathesis_hooks.py"),
+        )
         .current_dir(rig.home.path());
     let output = schemathesis.output().await.unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));

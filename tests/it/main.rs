@@ -18,6 +18,7 @@ mod explaining;
 mod faults;
 mod from_terraform;
 mod fuzzing;
+mod holding;
 mod lifecycle;
 mod operating;
 mod outside_consumers;

@@ -361,3 +361,13 @@ async fn a_database_that_takes_no_writes_means_503_until_it_recovers() {
     assert_eq!(rig.get_as("", "/readyz").await.status, 200);
     assert_ne!(rig.run("run-1").await["id"], Value::Null);
 }
+
+#[tokio::test]
+async fn a_run_follows_its_workspace_to_a_new_name() {
+    let rig = Rig::start(&[]).await;
+    rig.deliver(Hook::life("run-1", 1).within(WEB)).await;
+    rig.deliver(Hook::life("run-1", 3).within("acme/prod-web"))
+        .await;
+    assert!(rig.runs("workspace=acme/web").await.is_empty());
+    assert_eq!(rig.runs("workspace=acme/prod-web").await.len(), 1);
+}

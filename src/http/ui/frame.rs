@@ -36,7 +36,9 @@ impl From<engine::Error> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         match self {
-            Self::SignIn(next) if next == "/" => Redirect::to("/login").into_response(),
+            Self::SignIn(next) if next == "/" || next == "/logout" => {
+                Redirect::to("/login").into_response()
+            }
             Self::SignIn(next) => Redirect::to(&url("/login", &[("next", &next)])).into_response(),
             Self::Failed(failure) => {
                 let (status, title) = failure.kind.status_and_title();

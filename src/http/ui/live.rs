@@ -1,6 +1,6 @@
 //! The event stream for a page: only the subjects, since the page fetches itself anew.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     extract::State,
@@ -16,6 +16,9 @@ use crate::{
     api::{self, After, EventsQuery},
     http::App,
 };
+
+/// The script reconnects, and so has its session checked again.
+const LIFETIME: Duration = Duration::from_mins(5);
 
 pub async fn stream(State(app): State<App>, visitor: Visitor) -> Answer {
     let reloaded = app.engine.reloaded();
@@ -33,7 +36,7 @@ pub async fn stream(State(app): State<App>, visitor: Visitor) -> Answer {
         .map(subjects);
     let messages = stream::iter([Event::default().comment("connected")])
         .chain(messages)
-        .take_until(reloaded);
+        .take_until(tokio::time::timeout(LIFETIME, reloaded));
     let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], sse).into_response())
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{
     frame::{Answer, Page, Shown, Tab, sentence},
-    parts::{Tone, ago, badge, button, length, nothing, number, panel},
+    parts::{Question, Tone, ago, badge, button, length, nothing, number, panel},
     session::{Posted, Visitor},
 };
 use crate::{
@@ -108,6 +108,16 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
         .dead_letters(&visitor.caller, name, query)
         .await?;
     let steer = |action, label, more| html! { @if visitor.caller.has(Scope::Admin) { (button(visitor, &path, action, label, more)) } };
+    let ask = |action, label, warning: &str| {
+        let question = Question {
+            action,
+            label,
+            tone: Tone::Idle,
+            warning: warning.to_owned(),
+            fields: html! {},
+        };
+        html! { @if visitor.caller.has(Scope::Admin) { (question.ask(visitor, &path)) } }
+    };
     let letters = html! {
         @if dead.dead_letters.is_empty() { (nothing("No event has run out of retries.")) }
         ul.rows {
@@ -132,10 +142,10 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
             @else if it.state == SinkState::Down { p.notice.bad { "It gets one event at a time until it takes one. Nothing is lost meanwhile." } }
         }
         div.actions #actions data-live {
-            @if it.state != SinkState::Active { (steer("resume", "Resume now", html! {})) }
-            @if it.state != SinkState::Paused { (steer("pause", "Pause", html! {})) }
             (steer("test", "Send a test", html! {}))
-            @if it.dead_letters > 0 { (steer("redrive", "Redrive all", html! {})) }
+            @if it.state != SinkState::Active { (steer("resume", "Resume now", html! {})) }
+            @if it.state != SinkState::Paused { (ask("pause", "Pause", "It gets nothing until it is resumed. Nothing is lost.")) }
+            @if it.dead_letters > 0 { (ask("redrive", "Redrive all", "Every dead letter is sent again.")) }
         }
         (tiles(&it))
         div.columns.even {
@@ -152,12 +162,16 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
 }
 
 fn standing(it: &Sink) -> Markup {
+    let is_failing = it
+        .attempts
+        .first()
+        .is_some_and(|last| last.result != AttemptResult::Delivered);
     let tone = match it.state {
         SinkState::Active => Tone::Good,
         SinkState::Down => Tone::Bad,
         SinkState::Paused => Tone::Ask,
     };
-    html! { @if it.dead_letters > 0 { (badge(Tone::Bad, format!("{} dead", number(it.dead_letters)))) } (badge(tone, it.state)) }
+    html! { @if it.dead_letters > 0 { (badge(Tone::Bad, format!("{} dead", number(it.dead_letters)))) } @if is_failing && it.state == SinkState::Active { (badge(Tone::Ask, "failing")) } @else { (badge(tone, it.state)) } }
 }
 
 fn tiles(it: &Sink) -> Markup {

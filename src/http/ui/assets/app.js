@@ -40,8 +40,8 @@ async function refresh() {
   [isFetching, isBehind, fetchedAt] = [true, false, performance.now()];
   try {
     const answer = await fetch(source, { signal: AbortSignal.timeout(30_000) });
-    // The session has ended, or the search has found its run.
-    if (answer.redirected) return location.assign(source);
+    // The session has ended, the search has found its run, or the page is gone.
+    if (answer.redirected || [403, 404].includes(answer.status)) return location.assign(source);
     if (!answer.ok) throw new Error(answer.statusText);
     take(new DOMParser().parseFromString(await answer.text(), "text/html"));
     show(document.hidden || stream?.readyState === EventSource.OPEN);
