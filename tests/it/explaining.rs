@@ -163,7 +163,7 @@ async fn a_part_that_cannot_be_read_is_marked_and_the_rest_shows() {
     assert_eq!(failed["part"], "task_stages");
     assert_eq!(
         hidden,
-        &json!({"part": "policy_checks", "reason": "runbell's TFE token may not read it"})
+        &json!({"part": "policy_checks", "reason": "runbell's TFE token may not read it", "may_pass": false})
     );
     assert_eq!(
         (
