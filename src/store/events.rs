@@ -4,7 +4,6 @@
 
 use jiff::Timestamp;
 use serde_json::value::RawValue;
-use uuid::Uuid;
 
 use super::{
     Reader, Result, Tx,
@@ -117,6 +116,13 @@ pub(super) fn stored_event(row: &Row) -> Result<StoredEvent> {
     })
 }
 
+/// `Uuid::new_v4` would make a system call for each event.
+fn new_id() -> String {
+    uuid::Builder::from_random_bytes(rand::random())
+        .into_uuid()
+        .to_string()
+}
+
 impl Tx {
     pub async fn append_events(&mut self, events: &[NewEvent], now: Timestamp) -> Result<()> {
         for events in events.chunks(CHUNK) {
@@ -131,7 +137,7 @@ impl Tx {
                 };
                 [
                     sequence.into(),
-                    Uuid::new_v4().to_string().into(),
+                    new_id().into(),
                     event.kind.to_string().into(),
                     event.subject.as_str().into(),
                     key(|it| it.organization().key()).into(),
