@@ -53,6 +53,11 @@ pub struct StepRequest {
 }
 
 impl RolloutRequest {
+    /// Whether the options that every step gets can be read.
+    pub fn check_defaults(&self) -> Result<(), String> {
+        read_options(Map::from_iter(self.options.clone()), &ROLLOUT_FIELDS).map(drop)
+    }
+
     /// The step's options over the rollout's. One file serves every kind of rollout, so those
     /// that this kind does not take are left out.
     pub fn operation_for(&self, step: &StepRequest) -> Result<OperationRequest, String> {
@@ -70,8 +75,7 @@ impl RolloutRequest {
                 "{field}: `kind` is the whole rollout's, and `workspace` one step's"
             ));
         }
-        let mut request: OperationRequest =
-            serde_path_to_error::deserialize(merged).map_err(|error| error.to_string())?;
+        let mut request = read_options(merged, &STEP_FIELDS)?;
         request.kind = self.kind;
         request.revision = request.revision.filter(|_| self.kind == Kind::Apply);
         request.allow_missing_configuration &= self.kind == Kind::Destroy;
@@ -80,6 +84,24 @@ impl RolloutRequest {
             .retain(|_| matches!(self.kind, Kind::Apply | Kind::Plan));
         Ok(request)
     }
+}
+
+const ROLLOUT_FIELDS: [&str; 4] = ["max_parallel", "max_failures", "organization", "steps"];
+const STEP_FIELDS: [&str; 5] = ["name", "workspace", "tag", "organization", "after"];
+
+/// A word that is no option may be meant for one of the `fields` beside them.
+fn read_options(options: Map<String, Value>, fields: &[&str]) -> Result<OperationRequest, String> {
+    serde_path_to_error::deserialize(options).map_err(|error| {
+        let is_unknown_option = error.path().iter().len() == 1 && error.inner().to_string().starts_with("unknown field");
+        match is_unknown_option {
+            true => format!(
+                "unknown field `{}`; expected {}, or an operation's option such as confirm or retries",
+                error.path(),
+                fields.join(", ")
+            ),
+            false => error.to_string(),
+        }
+    })
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

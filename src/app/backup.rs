@@ -22,10 +22,7 @@ pub async fn backup(settings_file: Option<&Path>, file: &Path) -> anyhow::Result
         !file.exists(),
         "{name} exists; choose another name, or remove it"
     );
-    let folder = file
-        .parent()
-        .filter(|it| *it != Path::new(""))
-        .unwrap_or(Path::new("."));
+    let folder = outside::folder_of(file);
     let cannot_write = || format!("cannot write {name}");
     let copy = tempfile::NamedTempFile::new_in(folder).with_context(cannot_write)?;
 

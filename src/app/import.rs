@@ -1,12 +1,13 @@
 //! `import`.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 
 use super::{load_settings, outside};
 use crate::{
+    config,
     domain::{event::Cursor, time::TimeExt},
     store::{self, Location},
 };
@@ -21,11 +22,19 @@ pub async fn import(
     report: impl FnMut(&str, usize),
 ) -> anyhow::Result<Cursor> {
     let location = outside::location(&load_settings(settings_file)?.database);
-    ensure!(
-        matches!(location, Location::Postgres(_)),
-        "database: set it to the PostgreSQL database to import into"
-    );
+    if !matches!(location, Location::Postgres(_)) {
+        return Err(config::Error::new(
+            "database",
+            "set it to the PostgreSQL database to import into",
+        )
+        .into());
+    }
     ensure!(file.is_file(), "there is no file {}", file.display());
+    ensure!(
+        is_sqlite(file),
+        "{} cannot be read as a SQLite database",
+        file.display()
+    );
     let (source, _claim) = outside::open(&Location::Sqlite(file.to_owned())).await?;
     let (target, _) = outside::open(&location).await?;
     let failed = |error: store::Error| anyhow!("nothing was imported: {error}");
@@ -49,4 +58,11 @@ pub async fn import(
     tx.commit().await.map_err(failed)?;
     tokio::join!(source.close(), target.close());
     Ok(last)
+}
+
+/// Asked first, since opening would leave a lock beside any file, and turn an empty one into a database.
+fn is_sqlite(file: &Path) -> bool {
+    let mut header = [0; 16];
+    let read = File::open(file).and_then(|mut file| file.read_exact(&mut header));
+    read.is_ok() && header == *b"SQLite format 3\0"
 }

@@ -1,5 +1,7 @@
 //! From the settings to the database and to TFE.
 
+use std::path::Path;
+
 use anyhow::Context;
 use reqwest::{Certificate, ClientBuilder, Proxy};
 
@@ -30,6 +32,13 @@ pub async fn open(location: &Location) -> anyhow::Result<(Store, Option<Claim>)>
 
 pub fn cannot_open(location: &Location, error: &store::Error) -> anyhow::Error {
     anyhow::anyhow!("database: cannot open {location}: {error}")
+}
+
+/// A bare file name's parent is empty, which cannot be opened.
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent()
+        .filter(|it| *it != Path::new(""))
+        .unwrap_or(Path::new("."))
 }
 
 pub fn hook(settings: &Settings) -> Result<tfe::Hook, config::Error> {

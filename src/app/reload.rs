@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{admin_token, load_settings};
 use crate::{
-    config::Settings,
+    config::{Database, Settings},
     engine::{Keys, Reloadable, Sink},
     http::App,
     sinks,
@@ -47,6 +47,11 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
             .push(admin_token::load_or_create(&settings.admin_token_file)?);
         let file = settings.admin_token_file.display();
         tracing::info!(%file, "no tokens are configured, so the admin token is in use");
+        if matches!(settings.database, Database::Postgres(_)) {
+            tracing::warn!(
+                "replicas would each have an admin token of their own; configure [[tokens]]"
+            );
+        }
     }
     let reloadable = Reloadable {
         keys: Keys::new(&settings.tfe.webhook_secrets, take(&mut settings.tokens))?,
@@ -78,6 +83,7 @@ pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, tfe_ad
     match outcome {
         Ok(()) => {
             tracing::info!(
+                file = %file.map_or("none; start with --config to use one".into(), Path::to_string_lossy),
                 "reloaded sinks, Slack, tokens and secrets; other settings take a restart"
             )
         }

@@ -110,8 +110,15 @@ pub async fn cancel(
             Ok(if options.json {
                 output::json(&operation)
             } else {
-                line(format_args!("{id} is being canceled"))
+                line(canceled(id, operation.is_final))
             }?)
         }
     }
+}
+
+pub fn canceled(id: impl std::fmt::Display, has_ended: bool) -> String {
+    format!(
+        "{id} {} canceled",
+        if has_ended { "has been" } else { "is being" }
+    )
 }

@@ -173,7 +173,11 @@ fn sum_up(report: &Report) -> std::io::Result<()> {
     );
     line(format_args!(
         "{}{}",
-        if report.dry_run { "Dry run: " } else { "" },
+        if report.dry_run {
+            "Dry run, so nothing was changed: "
+        } else {
+            ""
+        },
         counts.join(", ")
     ))
 }

@@ -66,13 +66,13 @@ enum Command {
     Runs(lists::RunsArgs),
     /// List operations, newest first
     Operations(lists::OperationsArgs),
-    /// Explain a run or an operation
+    /// Explain a run, an operation or a rollout
     Show(show::Args),
     /// Print a run's plan, policy and apply logs
     Logs(logs::Args),
     /// Print the event log, or follow it
     Events(events::Args),
-    /// Wait for a run, an operation or a commit's runs, and exit with the outcome
+    /// Wait for a run, an operation, a rollout or a commit's runs, and exit with the outcome
     #[command(after_help = exit::HELP)]
     Wait(wait::Args),
     /// Plan and apply a workspace
@@ -91,7 +91,7 @@ enum Command {
     Confirm(act::Args),
     /// Discard a run that has not begun applying
     Discard(act::Args),
-    /// Interrupt a run, or cancel an operation
+    /// Interrupt a run, or cancel an operation or a rollout
     Cancel(act::CancelArgs),
     /// Override the failed checks that hold a run
     Override(act::OverrideArgs),
@@ -156,7 +156,11 @@ impl Command {
                 ))?;
             }
             Self::Import { file, settings } => {
-                let report = |table: &str, rows| progress(format_args!("{table}: {rows}"));
+                let report = |table: &str, rows| {
+                    if ["events", "operations", "rollouts", "runs"].contains(&table) {
+                        progress(format_args!("{table}: {rows}"));
+                    }
+                };
                 let last = app::import(settings.path(), &file, report).await?;
                 output::line(format_args!(
                     "Imported {}, up to cursor {last}",

@@ -24,6 +24,14 @@ pub fn run_id(text: &str) -> Result<RunId, String> {
     RunId::from_pasted(text).ok_or_else(|| mend.to_owned())
 }
 
+/// An empty one is most likely a variable that is not set, and would apply anew every time.
+pub fn revision(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("it is empty; name what is being applied, or leave the flag out"),
+        _ => Ok(text.to_owned()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

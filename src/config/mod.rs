@@ -40,7 +40,7 @@ pub struct Error {
 }
 
 impl Error {
-    fn new(place: impl ToString, problem: impl ToString) -> Self {
+    pub fn new(place: impl ToString, problem: impl ToString) -> Self {
         Self {
             place: place.to_string(),
             problem: problem.to_string(),

@@ -103,7 +103,11 @@ pub fn read_table(path: &Path) -> Result<Table, Error> {
             .filter(|byte| *byte == b'\n')
             .count()
             + 1;
-        Error::new(format!("{}, line {line}", path.display()), error.message())
+        let problem = match error.span().and_then(|span| text.get(span)) {
+            Some(key) if error.message() == "duplicate key" => format!("duplicate key `{key}`"),
+            _ => error.message().to_owned(),
+        };
+        Error::new(format!("{}, line {line}", path.display()), problem)
     })
 }
 

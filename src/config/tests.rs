@@ -166,6 +166,14 @@ fn a_syntax_error_gives_the_line_but_not_its_text() {
 }
 
 #[test]
+fn a_duplicate_key_is_named() {
+    let error = load("[tfe]\ntoken = 'a'\ntoken = 'b'", &[SECRET])
+        .unwrap_err()
+        .to_string();
+    assert!(error.ends_with("line 3: duplicate key `token`"), "{error}");
+}
+
+#[test]
 fn a_misspelt_variable_is_named() {
     let error = load("", &[SECRET, ("RUNBELL_TFE__ADRESS", "x")])
         .unwrap_err()

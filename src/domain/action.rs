@@ -298,6 +298,13 @@ fn not_allowed(run: &Run, action: Action, fresh: &Snapshot, now: Timestamp) -> R
     });
     let instead = Vec::from_iter(instead.map(Action::done)).join(" or ");
     let why = match first {
+        Some(first)
+            if action == Action::ForceCancel
+                && first.action == Action::Cancel
+                && !run.is_final() =>
+        {
+            format!("{id} cannot be {done} yet: it was {first}, and TFE gives that time to work")
+        }
         Some(first) => {
             format!("{id} cannot be {done}: it was already {first}, and its status is `{status}`")
         }

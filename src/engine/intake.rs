@@ -48,9 +48,7 @@ impl Engine {
             Err(Error::Overloaded) => "overloaded",
             Err(_) => "not_committed",
         });
-        self.dropped_webhook
-            .fetch_or(outcome.is_err(), Ordering::Relaxed);
-        outcome
+        outcome.inspect_err(|_| self.health.note_deafness())
     }
 
     async fn take(&self, body: &[u8]) -> Result<Outcome> {

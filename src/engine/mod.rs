@@ -12,6 +12,7 @@ mod details;
 mod error;
 mod events;
 pub mod fleet;
+mod health;
 mod idempotency;
 mod intake;
 mod jobs;
@@ -31,10 +32,7 @@ mod tracker;
 mod wakeups;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -44,7 +42,6 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::signals::Signals;
 pub use self::{
     delivery::{Sink, Transport, report_on_sink},
     error::{Error, Result},
@@ -54,10 +51,11 @@ pub use self::{
     overview::{Listed, Overview, Question},
     sessions::{SESSION_LIFETIME, SessionId},
 };
+use self::{health::Health, signals::Signals};
 use crate::{
     config::Sweep,
     domain::{names::Organization, run::Rules},
-    store::{JobKind, Store},
+    store::{self, JobKind, Store},
     tfe::{self, Priority, Session},
 };
 
@@ -66,6 +64,9 @@ const LEASE: Duration = Duration::from_secs(10);
 
 /// How long a caller is kept waiting for TFE.
 const PATIENCE: Duration = Duration::from_secs(25);
+
+/// How long a probe or a scrape is kept waiting for the database.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Parts {
     pub store: Store,
@@ -94,10 +95,7 @@ pub struct Engine {
     workers: TaskTracker,
     queue: mpsc::Sender<tracker::Job>,
     signals: Signals,
-    /// The last attempt to commit failed.
-    cannot_commit: AtomicBool,
-    /// A signed webhook was turned away since the last heartbeat.
-    dropped_webhook: AtomicBool,
+    health: Health,
     /// Signed webhooks that are not in the stored counts yet.
     untallied_webhooks: AtomicUsize,
     pub metrics: Metrics,
@@ -128,18 +126,19 @@ impl Engine {
             workers: TaskTracker::new(),
             queue,
             signals: Signals::default(),
-            cannot_commit: AtomicBool::new(false),
-            dropped_webhook: AtomicBool::new(false),
+            health: Health::default(),
             untallied_webhooks: AtomicUsize::new(0),
             stopping: CancellationToken::new(),
         });
         engine.load(parts.reloadable).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(tracker::run(engine.clone(), inputs));
-        tasks.spawn(engine.store.clone().keep_tidy());
+
         tasks.spawn(retention::run(engine.clone()));
         if engine.store.is_shared() {
             tasks.spawn(wakeups::run(engine.clone()));
+        } else {
+            tasks.spawn(engine.store.clone().keep_checkpointing());
         }
         reconciler::spawn(&engine, &mut tasks);
         jobs::spawn(&engine, &mut tasks, JobKind::Actions, actions::work);
@@ -172,25 +171,25 @@ impl Engine {
         if self.stopping.is_cancelled() {
             return Err(Error::Stopping);
         }
-        if self.cannot_commit.load(Ordering::Relaxed) {
+        if !self.health.can_commit() {
             return Err(Error::NotCommitted);
         }
-        self.store.read().log_bounds().await?;
+        let answer = tokio::time::timeout(PROBE_PATIENCE, self.store.read().log_bounds()).await;
+        let answer = answer.unwrap_or(Err(store::Error::Silent));
+        answer.inspect_err(|_| self.health.note_deafness())?;
         Ok(())
     }
 
     pub async fn render_metrics(&self) -> String {
         // Without the database the counters matter all the more, so the gauges just go stale.
         let mut reader = self.store.read();
-        let counts = tokio::time::timeout(Duration::from_secs(2), reader.count_unfinished_runs());
-        if let Ok(Ok(counts)) = counts.await {
+        let gauges = async {
+            let counts = reader.count_unfinished_runs().await?;
             self.metrics.set_unfinished_runs(&counts);
-        }
-        if let Ok(Ok(sinks)) =
-            tokio::time::timeout(Duration::from_secs(2), self.sink_reports()).await
-        {
-            self.metrics.set_sinks(&sinks);
-        }
+            self.metrics.set_sinks(&self.sink_reports().await?);
+            Result::Ok(())
+        };
+        let _ = tokio::time::timeout(PROBE_PATIENCE, gauges).await;
         self.metrics.render()
     }
 }

@@ -3,7 +3,7 @@
 //! Whatever arrives while a commit is syncing goes into the next one together, so a burst costs
 //! few syncs and a lone webhook waits for no timer.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot};
@@ -76,9 +76,7 @@ pub async fn run(engine: Arc<Engine>, mut queue: mpsc::Receiver<Job>) {
         let (inputs, callers): (_, Vec<_>) =
             jobs.drain(..).map(|it| (it.input, it.committed)).unzip();
         let outcome = commit(&engine, inputs).await;
-        engine
-            .cannot_commit
-            .store(outcome.is_err(), Ordering::Relaxed);
+        engine.health.note_commit(outcome.is_ok());
         match outcome {
             Ok(tracked) => {
                 engine.metrics.commits.inc();

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
-    time::{MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval},
 };
 
 use super::{Engine, Result};
@@ -28,8 +28,7 @@ pub async fn run(engine: Arc<Engine>) {
         let miss = async {
             let mut sent = 0;
             while *latest.borrow() >= sent {
-                let number = engine.store.read().wakeups().await;
-                sent = number.unwrap_or(sent);
+                sent = look(&engine).await.unwrap_or(sent);
                 looks.tick().await;
             }
             sent
@@ -38,6 +37,16 @@ pub async fn run(engine: Arc<Engine>) {
         heard.send_replace(sent);
         engine.signals.wake_everybody();
     }
+}
+
+/// The number of the latest wake-up. This is also what notices an outage between two heartbeats.
+async fn look(engine: &Engine) -> Option<i64> {
+    let began = Instant::now();
+    let number = engine.store.read().wakeups().await.ok();
+    if number.is_none() || began.elapsed() > BETWEEN_LOOKS {
+        engine.health.note_deafness();
+    }
+    number
 }
 
 async fn listen(engine: &Engine, heard: &watch::Sender<i64>) -> Result<()> {

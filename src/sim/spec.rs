@@ -187,6 +187,14 @@ impl Changes {
         destroy: 0,
         import: 0,
     };
+
+    /// The same resources in a destroy's plan, which does nothing else.
+    pub(super) fn undone(self) -> Self {
+        Self {
+            destroy: self.add + self.change + self.destroy,
+            ..Self::NONE
+        }
+    }
 }
 
 /// Where Terraform itself fails.

@@ -130,7 +130,8 @@ impl Nats {
 
 impl Transport for Nats {
     fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async { Ok(self.context().await?.query_account().await.map(drop)?) })
+        // Connecting is all: a user that may only publish cannot ask JetStream about itself.
+        Box::pin(async { self.context().await.map(drop) })
     }
 
     fn send<'a>(&'a self, _: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {

@@ -67,8 +67,9 @@ impl Pools {
                     .statement_cache_capacity(400)
                     .disable_statement_logging();
                 let writing = (options.clone())
-                    // 16 MiB, for the upper levels of the indexes.
-                    .pragma("cache_size", "-16384")
+                    // 4 MiB, for the upper levels of the indexes. More is slower: a commit that
+                    // splits a page walks the whole cache.
+                    .pragma("cache_size", "-4096")
                     // `checkpoint` does most of that work; this only bounds the log, to about 64 MiB.
                     .pragma("wal_autocheckpoint", "16000")
                     .pragma("journal_size_limit", "134217728");
@@ -222,6 +223,21 @@ impl Connection {
             Self::PostgresTx(tx, pools) => pools.watch(tx.commit()).await,
             Self::Sqlite(_) | Self::Postgres(_) => Ok(()),
         }
+    }
+}
+
+/// The driver's own words blame its pool for an outage, and cite lines of PostgreSQL's source.
+pub fn explain(error: &sqlx::Error) -> String {
+    const INSUFFICIENT_PRIVILEGE: &str = "42501";
+    match error {
+        sqlx::Error::PoolTimedOut => {
+            "no connection in time: it is down, out of reach or overloaded".to_owned()
+        }
+        sqlx::Error::Database(it) if it.code().as_deref() == Some(INSUFFICIENT_PRIVILEGE) => {
+            format!("{}; make runbell's user the database's owner", it.message())
+        }
+        sqlx::Error::Database(it) => it.message().to_owned(),
+        other => other.to_string(),
     }
 }
 

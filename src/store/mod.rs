@@ -52,7 +52,7 @@ pub use self::{
     workspaces::Drift,
 };
 use self::{
-    dialect::{Connection, Pools},
+    dialect::{Connection, Pools, explain},
     sql::Sql,
 };
 use crate::domain::names::InvalidName;
@@ -61,8 +61,10 @@ const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
+    #[error("{}", explain(.0))]
+    Database(sqlx::Error),
+    #[error("it did not answer in time")]
+    Silent,
     #[error("a stored record cannot be read or written")]
     Record(#[from] serde_json::Error),
     #[error("a stored name cannot be read")]
@@ -76,6 +78,13 @@ pub enum Error {
          {known}): upgrade runbell, or restore a backup"
     )]
     TooNew { found: i64, known: i64 },
+}
+
+/// Not derived: as a source, the driver's text would be printed after ours.
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -115,8 +124,8 @@ impl Store {
         Ok(Tx(Reader(self.pools.begin().await?)))
     }
 
-    /// Never returns.
-    pub async fn keep_tidy(self) {
+    /// For SQLite. Never returns.
+    pub async fn keep_checkpointing(self) {
         loop {
             tokio::time::sleep(BETWEEN_CHECKPOINTS).await;
             // The commits fail too if this does, and say why.

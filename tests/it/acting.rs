@@ -263,7 +263,11 @@ async fn a_run_that_ignores_a_cancel_can_be_force_canceled() {
         202
     );
     eventually("the cool-off", async || {
-        rig.act(run, "force-cancel").await.status == 202
+        let reply = rig.act(run, "force-cancel").await;
+        if reply.status != 202 {
+            reply.assert_problem(409, "cannot be force-canceled yet");
+        }
+        reply.status == 202
     })
     .await;
     // No webhook tells of this one.

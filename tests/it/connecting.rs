@@ -117,7 +117,7 @@ async fn whole_projects_get_one_each_which_covers_their_later_workspaces() {
         .stdout;
     assert_eq!(
         preview,
-        "project Billing would be created\nDry run: 1 created, 1 covered by their project\n"
+        "project Billing would be created\nDry run, so nothing was changed: 1 created, 1 covered by their project\n"
     );
     assert_eq!(rig.writes(), 0);
     assert_eq!(

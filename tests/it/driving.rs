@@ -289,6 +289,16 @@ async fn a_folder_is_uploaded_without_starting_a_run_of_its_own() {
 }
 
 #[tokio::test]
+async fn an_empty_revision_is_refused() {
+    let rig = Rig::start(&[]).await;
+    let done = rig.command(&["apply", WEB, "--revision", ""]).await;
+    assert!(
+        done.code == Some(2) && done.stderr.contains("it is empty"),
+        "{done:?}"
+    );
+}
+
+#[tokio::test]
 async fn outputs_go_to_github_and_none_can_forge_another() {
     let rig = Rig::start(&[]).await;
     let outputs = vec![

@@ -171,6 +171,11 @@ async fn jetstream_stores_each_event_once_across_a_restart_of_either_side() {
     let mut nats = Nats::prepare();
     let mut rig = Rig::with_sinks(&[nats.sink()], &[("TFE__TOKEN", "")]).await;
     let context = nats.start().await;
+    let report = rig.administer(&["doctor"]).await.stdout;
+    assert!(
+        report.contains("bus answers, and has been sent nothing yet"),
+        "{report}"
+    );
     let attempt = rig.steer("bus", "test", json!({})).await.json;
     assert_eq!(
         attempt["answer"],

@@ -163,6 +163,23 @@ async fn connections_that_fall_silent_are_replaced() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn an_outage_between_two_heartbeats_is_caught_up_on_though_no_webhook_was_refused() {
+    let ([rig], postgres) = cluster(&[]).await;
+    rig.run_in(WEB, RunSpec::auto_apply(), "applied").await;
+    postgres.crash();
+    assert_eq!(Reply::to(rig.request("", "/readyz")).await.status, 503);
+    // As behind a load balancer that has taken the replica out.
+    rig.sim.start_run(WEB, RunSpec::auto_apply().lose_all());
+    in_time("the run", rig.sim.until_idle()).await;
+    postgres.revive();
+    eventually("the catch-up", async || {
+        rig.runs("phase=applied").await.len() == 2
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_sqlite_database_moves_to_postgres_with_its_cursors_and_its_unfinished_work() {
     let (postgres, receiver) = (Postgres::start(), Receiver::start().await);
     let mut rig = Rig::with_sinks(&[receiver.sink("audit", "concurrency = 1,")], &[]).await;
@@ -183,13 +200,17 @@ async fn a_sqlite_database_moves_to_postgres_with_its_cursors_and_its_unfinished
         rig.get("/v1/webhooks/unreadable").await,
     );
 
+    let refused = rig.administer(&["import", "runbell.db"]).await;
     assert!(
-        rig.administer(&["import", "runbell.db"])
-            .await
-            .stderr
-            .contains("set it to the PostgreSQL")
+        refused.code == Some(2) && refused.stderr.contains("set it to the PostgreSQL"),
+        "{refused:?}"
     );
     rig.set(&[("DATABASE", &postgres.url)]);
+    let refused = rig.administer(&["import", "runbell.db.lock"]).await;
+    assert!(
+        refused.stderr.contains("cannot be read as a SQLite"),
+        "{refused:?}"
+    );
     assert!(
         rig.administer(&["import", "runbell.db"])
             .await

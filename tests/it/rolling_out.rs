@@ -174,6 +174,29 @@ async fn every_fault_is_reported_at_once_and_before_any_run() {
 }
 
 #[tokio::test]
+async fn one_mistake_is_reported_once_and_where_it_was_made() {
+    let rig = fleet().await;
+    let dns = json!({"workspace": "acme/dns", "after": ["first"]});
+    for (request, fault) in [
+        (
+            json!({"max_paralel": 1, "steps": [{"name": "first", "workspace": "acme/network"}, dns]}),
+            "unknown field `max_paralel`; expected max_parallel,",
+        ),
+        (
+            json!({"steps": [{"name": "first", "workspace": "acme/typo"}, dns]}),
+            "steps[0]: there is no workspace",
+        ),
+    ] {
+        let reply = rig.post_as(ADMIN, "/v1/rollouts", request).await;
+        let detail = reply.json["detail"].as_str().unwrap();
+        assert!(
+            detail.starts_with(fault) && detail.lines().count() == 1,
+            "{detail}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_step_waits_for_the_outputs_of_its_own_dependencies_and_for_nothing_else() {
     let rig = fleet().await;
     rig.sim.hold_outputs("acme/network", true);

@@ -156,6 +156,27 @@ async fn doctor_says_what_stops_it_from_checking_further() {
     }
 }
 
+#[tokio::test]
+async fn doctor_blames_a_bad_token_once_and_does_not_vouch_for_a_record_that_it_has_not_read() {
+    let receiver = Receiver::start().await;
+    let sinks = format!("[{}]", receiver.sink("audit", ""));
+    let settings = [
+        ("TFE__TOKEN", "expired"),
+        ("PUBLIC_URL", &receiver.url),
+        ("SINKS", &sinks),
+    ];
+    let report = Rig::prepare(&settings)
+        .await
+        .administer(&["doctor"])
+        .await
+        .stdout;
+    assert_eq!(report.matches("fault ").count(), 1, "{report}");
+    assert!(
+        report.contains("what it has been sent was not checked"),
+        "{report}"
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_taken_under_load_restores_to_a_consistent_state() {
     let mut rig = Rig::start(&[("TFE__TOKEN", "")]).await;

@@ -12,7 +12,7 @@ use crate::{
     api::{self, AttemptResult, SinkState},
     config::Settings,
     domain::{coverage::Selection, names::Organization},
-    engine::{Sink, report_on_sink},
+    engine::{self, Sink, report_on_sink},
     slack::Slack,
     store::{self, Existing, Location},
 };
@@ -114,11 +114,7 @@ async fn database(settings: &Settings) -> (Finding, Option<Existing>) {
     if let Location::Sqlite(path) = &location
         && !path.exists()
     {
-        let folder = path
-            .parent()
-            .filter(|it| *it != Path::new(""))
-            .unwrap_or(Path::new("."));
-        let finding = match tempfile::tempfile_in(folder) {
+        let finding = match tempfile::tempfile_in(outside::folder_of(path)) {
             Ok(_) => Finding::warning(
                 check,
                 format!("there is no {location} yet"),
@@ -191,21 +187,36 @@ async fn sink(sink: &Sink, database: Option<&Existing>) -> Finding {
         );
     }
     let report = match database {
-        Some(database) => report_on_sink(&mut database.read(), sink).await.ok(),
-        None => None,
+        Some(database) => report_on_sink(&mut database.read(), sink).await,
+        None => {
+            return Finding::ok(
+                check,
+                format!("{name} answers; what it has been sent was not checked"),
+            );
+        }
     };
-    let Some((report, last)) = report.as_ref().and_then(|it| {
-        Some((it, it.attempts.first()))
-            .filter(|(it, last)| last.is_some() || it.state == SinkState::Paused)
-    }) else {
-        return Finding::ok(
-            check,
-            format!(
-                "{name} answers, and has been sent nothing yet; `runbell sinks test {name}` tries it"
-            ),
-        );
+    let report = match report {
+        Ok(report) if !report.attempts.is_empty() || report.state == SinkState::Paused => report,
+        Ok(_) | Err(engine::Error::NotFound(_)) => {
+            return Finding::ok(
+                check,
+                format!(
+                    "{name} answers, and has been sent nothing yet; `runbell sinks test {name}` tries it"
+                ),
+            );
+        }
+        Err(error) => {
+            let detail = format!(
+                "{name} answers, but its record cannot be read: {}",
+                error.chain()
+            );
+            return Finding::fault(check, detail, "check the database");
+        }
     };
-    let failure = last.filter(|it| it.result != AttemptResult::Delivered);
+    let failure = report
+        .attempts
+        .first()
+        .filter(|it| it.result != AttemptResult::Delivered);
     match (&report.paused_because, failure) {
         (Some(why), _) => Finding::fault(
             check,

@@ -40,11 +40,17 @@ pub async fn check(
         asked
     });
     let finds_its_own = organizations.is_empty();
+    let mut has_listed = false;
     for session in client.sessions(Priority::Active) {
         observer.found(token(session, settings).await);
         if finds_its_own {
             match session.organizations().await {
-                Ok(found) => organizations.extend(found),
+                Ok(found) => {
+                    organizations.extend(found);
+                    has_listed = true;
+                }
+                // The token's own finding has said so.
+                Err(tfe::Error::Unauthorized) => {}
                 Err(error) => observer.found(Finding::fault(
                     "workspaces",
                     format!("the organizations cannot be listed: {error}"),
@@ -66,7 +72,7 @@ pub async fn check(
             ));
         }
     };
-    if organizations.is_empty() {
+    if has_listed && organizations.is_empty() {
         observer.found(Finding::fault(
             "workspaces",
             "the token shows no organization",
@@ -269,7 +275,8 @@ impl Exam<'_> {
             check,
             format!("{} connected in {organization}", survey.sound),
         );
-        flawed.chain([local, hidden, Some(sound)]).flatten()
+        let sound = (survey.sound > 0).then_some(sound);
+        flawed.chain([local, hidden, sound]).flatten()
     }
 }
 

@@ -17,7 +17,7 @@ pub struct ApplyArgs {
     #[command(flatten)]
     pub approval: Approval,
     /// What is being applied, such as a commit. The same again joins the run, or does nothing
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = crate::cli::target::revision)]
     pub revision: Option<String>,
     /// Run even if the revision is applied or under way
     #[arg(long)]

@@ -13,7 +13,9 @@ use super::{
     output::{self, progress},
     wait::{self, Limit, operation::How},
 };
-use crate::api::{Admission, ConfigurationId, Kind, OperationRequest, Scope, UploadQuery};
+use crate::api::{
+    Admission, ConfigurationId, Kind, OperationRequest, Scope, UploadQuery, text::counted,
+};
 
 pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
     let kind = if args.refresh_only {
@@ -109,8 +111,8 @@ async fn upload(
 ) -> anyhow::Result<ConfigurationId> {
     let packed = archive::pack(folder).map_err(|error| Usage(format!("--dir: {error:#}")))?;
     progress(format_args!(
-        "Uploading {} files ({} KiB).",
-        packed.files,
+        "Uploading {} ({} KiB).",
+        counted(packed.files, "file"),
         packed.bytes.len().div_ceil(1024)
     ));
     let query = UploadQuery {

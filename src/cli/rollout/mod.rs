@@ -13,7 +13,7 @@ use super::{
     wait::{self, Limit},
 };
 use crate::{
-    api::{Goal, Kind, Resume, Rollout, RolloutId, RolloutRequest, RunId, Span},
+    api::{Goal, Kind, Resume, Rollout, RolloutId, RolloutRequest, RunId, Span, text::counted},
     app::read_toml,
 };
 
@@ -68,7 +68,7 @@ struct Start {
     #[arg(long)]
     auto_approve: bool,
     /// What is being applied; a workspace that already has it needs no run
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = super::target::revision)]
     revision: Option<String>,
     /// The runs' message
     #[arg(long, short, value_name = "TEXT")]
@@ -158,7 +158,7 @@ pub async fn cancel(
     Ok(if json {
         output::json(&rollout)
     } else {
-        line(format_args!("{id} is being canceled"))
+        line(super::act::canceled(id, rollout.is_final))
     }?)
 }
 
@@ -230,9 +230,9 @@ impl Waiting {
         let rollout = begin.await?;
         let id = &rollout.id;
         progress(format_args!(
-            "{id} is under way, to {} {} workspaces. It goes on without this command; `runbell wait {id}` follows it again.",
+            "{id} is under way, to {} {}. It goes on without this command; `runbell wait {id}` follows it again.",
             rollout.kind,
-            rollout.steps.len()
+            counted(rollout.steps.len(), "workspace")
         ));
         if self.no_wait {
             if json {

@@ -155,18 +155,23 @@ async fn describe(
         // It may be somebody else's operation that the caller has joined.
         (described.outputs, described.run) = (None, None);
     }
-    // Who is first changes while the operation sleeps, so it is looked up and not stored.
-    if operation.is_in_line()
-        && let Some(first) = reader
-            .first_in_line(&operation.place.id)
-            .await?
-            .filter(|first| *first != operation.id)
-    {
-        described.detail = Some(format!(
-            "waiting for {first}, which is ahead of it in the workspace"
-        ));
+    if operation.is_in_line() {
+        let ahead = who_is_ahead(reader, &operation.place.id, Some(&operation.id)).await?;
+        described.detail = ahead.or(described.detail);
     }
     Ok(described)
+}
+
+/// Who is first in a workspace changes while the others sleep, so it is looked up and not stored.
+pub(super) async fn who_is_ahead(
+    reader: &mut Reader,
+    workspace: &api::WorkspaceId,
+    own: Option<&OperationId>,
+) -> Result<Option<String>> {
+    let first = reader.first_in_line(workspace).await?;
+    Ok(first
+        .filter(|first| Some(first) != own)
+        .map(|first| format!("waiting for {first}, which is ahead of it in the workspace")))
 }
 
 impl Change<'_> {

@@ -88,7 +88,7 @@ async fn create(
         }
         Err(NotCreated::Other(NotFound)) => Report::Refused(
             "runbell's TFE token may not start this run (an organization token never may), \
-             or the workspace or the configuration version is gone"
+             or the workspace is gone, or has no such configuration version"
                 .to_owned(),
         ),
         Err(NotCreated::Other(error)) => return Err(error),

@@ -20,23 +20,27 @@ pub const MARGIN: Duration = Duration::from_mins(1);
 
 /// Records that the service is up, so that the next start knows how long it was down.
 pub async fn keep_heartbeat(engine: Arc<Engine>) {
-    let (mut was_deaf, mut last_beat) = (true, None);
+    let mut last_beat = None;
     loop {
-        was_deaf |= engine.dropped_webhook.swap(false, Ordering::Relaxed);
-        let outcome = beat(&engine, was_deaf, last_beat).await;
-        last_beat = outcome.as_ref().ok().copied().or(last_beat);
-        if let Err(error) = &outcome {
-            tracing::error!(error = %error.chain(), "cannot record the heartbeat");
+        let outcome = beat(&engine, last_beat).await;
+        engine.health.note_commit(outcome.is_ok());
+        match outcome {
+            Ok(time) => {
+                last_beat = Some(time);
+                sleep(HEARTBEAT).await;
+            }
+            Err(error) => {
+                tracing::error!(error = %error.chain(), "cannot record the heartbeat");
+                sleep(HEARTBEAT / 10).await;
+            }
         }
-        was_deaf = outcome.is_err();
-        engine.cannot_commit.store(was_deaf, Ordering::Relaxed);
-        sleep(if was_deaf { HEARTBEAT / 10 } else { HEARTBEAT }).await;
     }
 }
 
-async fn beat(engine: &Engine, was_deaf: bool, last_beat: Option<Timestamp>) -> Result<Timestamp> {
+async fn beat(engine: &Engine, last_beat: Option<Timestamp>) -> Result<Timestamp> {
     let mut tx = engine.store.write().await?;
     let now = Timestamp::now();
+    let was_deaf = engine.health.take_deafness() || last_beat.is_none();
     // A late beat means that the process was frozen, or the machine asleep.
     let is_gap = |alive_at: &Timestamp| was_deaf || now.elapsed_since(*alive_at) > HEARTBEAT * 3;
     let own_gap = last_beat.or(tx.marks().await?.alive_at).filter(is_gap);

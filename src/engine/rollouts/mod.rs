@@ -104,19 +104,17 @@ impl Engine {
             .await
     }
 
-    /// Who is ahead of a step changes while it sleeps, so that is looked up and not stored.
     async fn describe_rollout(&self, rollout: &Rollout) -> Result<api::Rollout> {
         let mut described = api::Rollout::with_steps(rollout);
         for (step, shown) in rollout.steps.iter().zip(&mut described.steps) {
             if shown.state == StepState::Queued
                 && shown.run.is_none()
                 && rollout.kind != api::Kind::Plan
-                && let Some(first) = self.store.read().first_in_line(&step.place.id).await?
-                && shown.operation.as_ref() != Some(&first)
             {
-                shown.detail = Some(format!(
-                    "waiting for {first}, which is ahead of it in the workspace"
-                ));
+                let (mut reader, own) = (self.store.read(), shown.operation.as_ref());
+                let ahead =
+                    super::operations::who_is_ahead(&mut reader, &step.place.id, own).await?;
+                shown.detail = ahead.or(shown.detail.take());
             }
         }
         Ok(described)

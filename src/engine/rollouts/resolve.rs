@@ -99,6 +99,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn options(&mut self) -> Vec<Option<Options>> {
+        if let Err(fault) = self.request.check_defaults() {
+            // Said once, and not for every step.
+            self.faults.push(fault);
+            return Vec::new();
+        }
         let mut scopes = BTreeSet::new();
         let of_step = |(index, step)| {
             let request = self.request.operation_for(step);
@@ -269,7 +274,10 @@ impl<'a> Resolver<'a> {
         for (index, step) in steps.iter().enumerate() {
             for text in &step.after {
                 let earlier = named(text);
-                if earlier.is_empty() {
+                // A step that covers no workspace has a fault of its own.
+                let is_a_step =
+                    |it: &StepRequest| [&it.name, &it.workspace].contains(&&Some(text.clone()));
+                if earlier.is_empty() && !steps.iter().any(is_a_step) {
                     self.faults.push(format!(
                         "steps[{index}]: `after` names {text}, which is not in this rollout"
                     ));

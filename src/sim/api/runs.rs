@@ -281,6 +281,10 @@ fn as_requested(
         save_plan: asked.save_plan == Some(true),
         destroy: asked.is_destroy == Some(true),
         commit: version.commit.clone(),
+        changes: match asked.is_destroy {
+            Some(true) => script.changes.undone(),
+            _ => script.changes,
+        },
         cost: script
             .cost
             .map(|cost| if targeted { Cost::Skipped } else { cost }),

@@ -1,0 +1,35 @@
+//! Whether webhooks can be committed, and whether any may have been missed.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Default)]
+pub struct Health {
+    cannot_commit: AtomicBool,
+    was_deaf: AtomicBool,
+}
+
+impl Health {
+    /// Going by the last attempt.
+    pub fn can_commit(&self) -> bool {
+        !self.cannot_commit.load(Relaxed)
+    }
+
+    pub fn note_commit(&self, succeeded: bool) {
+        let had_failed = self.cannot_commit.swap(!succeeded, Relaxed);
+        if !succeeded {
+            self.note_deafness();
+        } else if had_failed {
+            tracing::info!("the database takes writes again");
+        }
+    }
+
+    /// A webhook was turned away, or a load balancer had reason to send us none.
+    pub fn note_deafness(&self) {
+        self.was_deaf.store(true, Relaxed);
+    }
+
+    /// Whether that has happened since this was last asked.
+    pub fn take_deafness(&self) -> bool {
+        self.was_deaf.swap(false, Relaxed)
+    }
+}
