@@ -8,7 +8,7 @@
 
 mod common;
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, os::unix::fs::FileExt, time::Duration};
 
 use common::{support::*, traffic::*, *};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -19,6 +19,19 @@ use tokio::{
 
 const RATE: u32 = 200;
 const POLL: Duration = Duration::from_secs(3);
+
+/// How long the disk takes over a bare write and sync, which no commit can beat.
+fn time_the_disk(times: u32, apart: Duration) -> Vec<Duration> {
+    let file = tempfile::tempfile().unwrap();
+    let sync = |_| {
+        std::thread::sleep(apart);
+        let began = Instant::now();
+        file.write_all_at(&[0; 4096], 0).unwrap();
+        file.sync_all().unwrap();
+        began.elapsed()
+    };
+    (0..times).map(sync).collect()
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -65,6 +78,9 @@ async fn main() {
         }
         due.insert(id, at);
     }
+    let disk = tokio::task::spawn_blocking(move || {
+        time_the_disk(count / 10, Duration::from_secs(10) / RATE)
+    });
     let mut streamed = Vec::new();
     for _ in 0..count {
         let event = stream.next().await.unwrap();
@@ -75,6 +91,7 @@ async fn main() {
     for (name, mut times) in [
         ("event stream", streamed),
         ("3-second poller", pollers.join_all().await),
+        ("a bare sync", disk.await.unwrap()),
     ] {
         let mean = times.iter().sum::<Duration>() / times.len() as u32;
         let [mean, median, p99, most] = [
