@@ -173,7 +173,8 @@ impl Guards {
         let by_plan = self.max_destroy.and_then(|most| match destroyed {
             None => Some("TFE does not say how many resources the plan destroys".to_owned()),
             Some(count) => (count > most).then(|| {
-                format!("the plan destroys {count} resources, and the guard allows {most}")
+                let resources = super::text::counted(count as usize, "resource");
+                format!("the plan destroys {resources}, and the guard allows {most}")
             }),
         });
         let by_cost = self.max_cost_increase.and_then(|most| {

@@ -2,10 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use tokio::sync::Notify;
+
 #[derive(Default)]
 pub struct Health {
     cannot_commit: AtomicBool,
     was_deaf: AtomicBool,
+    failure: Notify,
 }
 
 impl Health {
@@ -18,9 +21,15 @@ impl Health {
         let had_failed = self.cannot_commit.swap(!succeeded, Relaxed);
         if !succeeded {
             self.note_deafness();
+            self.failure.notify_one();
         } else if had_failed {
             tracing::info!("the database takes writes again");
         }
+    }
+
+    /// Returns at once if one has failed since this last returned.
+    pub async fn until_a_commit_fails(&self) {
+        self.failure.notified().await;
     }
 
     /// A webhook was turned away, or a load balancer had reason to send us none.

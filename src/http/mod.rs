@@ -20,6 +20,8 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
+    body::Bytes,
+    http::header,
     response::Response,
     routing::{get, post},
 };
@@ -88,10 +90,12 @@ fn routes() -> OpenApiRouter<App> {
 /// Every route.
 pub fn whole() -> Router<App> {
     let (router, description) = routes().split_for_parts();
-    router.merge(ui::routes()).route(
-        "/openapi.json",
-        get(axum::Json(openapi::finish(description))),
-    )
+    // Written once: anybody may ask for it, and writing it would hold up the commits.
+    let description = Bytes::from(openapi::finish(description).to_json().unwrap_or_default());
+    let description = ([(header::CONTENT_TYPE, "application/json")], description);
+    router
+        .merge(ui::routes())
+        .route("/openapi.json", get(description))
 }
 
 /// For an address that is open to the world.

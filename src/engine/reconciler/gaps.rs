@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     domain::{names::Organization, time::TimeExt},
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const SOONEST_BEAT: Duration = Duration::from_secs(1);
 /// Scans reach back this much further, for the difference between TFE's clock and ours.
 pub const MARGIN: Duration = Duration::from_mins(1);
 
@@ -25,15 +26,16 @@ pub async fn keep_heartbeat(engine: Arc<Engine>) {
         let outcome = beat(&engine, last_beat).await;
         engine.health.note_commit(outcome.is_ok());
         match outcome {
-            Ok(time) => {
-                last_beat = Some(time);
-                sleep(HEARTBEAT).await;
-            }
-            Err(error) => {
-                tracing::error!(error = %error.chain(), "cannot record the heartbeat");
-                sleep(HEARTBEAT / 10).await;
-            }
+            Ok(time) => last_beat = Some(time),
+            Err(error) => tracing::error!(error = %error.chain(), "cannot record the heartbeat"),
         }
+        // Out of its load balancer, a service has no other write to show that it has recovered.
+        sleep(SOONEST_BEAT).await;
+        let _ = timeout(
+            HEARTBEAT - SOONEST_BEAT,
+            engine.health.until_a_commit_fails(),
+        )
+        .await;
     }
 }
 
