@@ -277,7 +277,7 @@ impl<'a> Resolver<'a> {
                 // A step that covers no workspace has a fault of its own.
                 let is_a_step =
                     |it: &StepRequest| [&it.name, &it.workspace].contains(&&Some(text.clone()));
-                if earlier.is_empty() && !steps.iter().any(is_a_step) {
+                if earlier.is_empty() && (self.faults.is_empty() || !steps.iter().any(is_a_step)) {
                     self.faults.push(format!(
                         "steps[{index}]: `after` names {text}, which is not in this rollout"
                     ));
