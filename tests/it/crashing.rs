@@ -30,7 +30,13 @@ async fn survive(settings: &[(&str, &str)], at_least: usize) {
     start(&rig, RUNS / 2);
     in_time(
         "the middle",
-        rig.sim.until(|world| world.webhooks().len() > 1500),
+        rig.sim.until(|world| {
+            let acknowledged = world
+                .webhooks()
+                .iter()
+                .filter(|it| it.outcome == Outcome::Answered(200));
+            world.webhooks().len() > 1500 && acknowledged.count() > 100
+        }),
     )
     .await;
     rig.kill().await;
