@@ -29,6 +29,15 @@ pub struct Sink {
     pub attempts: Vec<Attempt>,
 }
 
+impl Sink {
+    /// The latest attempt, unless it delivered.
+    pub fn failure(&self) -> Option<&Attempt> {
+        self.attempts
+            .first()
+            .filter(|it| it.result != super::AttemptResult::Delivered)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -68,7 +68,7 @@ pub fn generate() -> String {
 }
 
 fn create(path: &Path) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+    let folder = super::outside::folder_of(path);
     fs::create_dir_all(folder)?;
     // A temporary file is private from its first byte, and appears whole or not at all.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

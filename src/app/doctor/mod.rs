@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{admin_token, load_settings, outside, reload};
 use crate::{
-    api::{self, AttemptResult, SinkState},
+    api::{self, SinkState},
     config::Settings,
     domain::{coverage::Selection, names::Organization},
     engine::{self, Sink, report_on_sink},
@@ -213,11 +213,8 @@ async fn sink(sink: &Sink, database: Option<&Existing>) -> Finding {
             return Finding::fault(check, detail, "check the database");
         }
     };
-    let failure = report
-        .attempts
-        .first()
-        .filter(|it| it.result != AttemptResult::Delivered);
-    match (&report.paused_because, failure) {
+
+    match (&report.paused_because, report.failure()) {
         (Some(why), _) => Finding::fault(
             check,
             format!("{name} is paused, because {why}"),

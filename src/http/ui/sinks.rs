@@ -162,10 +162,7 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
 }
 
 fn standing(it: &Sink) -> Markup {
-    let is_failing = it
-        .attempts
-        .first()
-        .is_some_and(|last| last.result != AttemptResult::Delivered);
+    let is_failing = it.failure().is_some();
     let tone = match it.state {
         SinkState::Active => Tone::Good,
         SinkState::Down => Tone::Bad,
