@@ -63,6 +63,12 @@ impl Sim {
         self.shared.update(|world| world.gateway.add_token(token));
     }
 
+    /// From now on the token gets 401, as an expired one does.
+    pub fn expire_token(&self, secret: &str) {
+        self.shared
+            .update(|world| world.gateway.remove_token(secret));
+    }
+
     /// Changes the options from now on.
     pub fn configure(&self, change: impl FnOnce(&mut Options)) {
         self.shared.update(|world| {
@@ -106,6 +112,26 @@ impl Sim {
         let path = format!("{organization}/{name}");
         self.shared
             .update(|world| world.add_workspace(&path, spec).id)
+    }
+
+    /// Adds a workspace with an id that a stored database already knows.
+    pub fn restore_workspace(&self, workspace: &str, id: WorkspaceId) {
+        self.shared.update(|world| {
+            world.next_workspace_id = Some(id);
+            world.workspace_entry(workspace);
+            world.next_workspace_id = None;
+        });
+    }
+
+    /// TFE sends no webhook for this.
+    pub fn rename_workspace(&self, workspace: &str, name: &str) -> Result<(), Error> {
+        self.shared
+            .update(|world| world.rename_workspace(workspace, name))
+    }
+
+    pub fn delete_workspace(&self, workspace: &str) -> Result<(), Error> {
+        self.shared
+            .update(|world| world.delete_workspace(workspace))
     }
 
     pub fn tag(&self, workspace: &str, tag: &str) {
@@ -235,6 +261,14 @@ impl Sim {
     /// Starts a run as a person or a commit would.
     pub fn start_run(&self, workspace: &str, spec: RunSpec) -> RunId {
         self.shared.update(|world| world.start_run(workspace, spec))
+    }
+
+    /// Starts a run with an id that a stored database already knows.
+    pub fn restore_run(&self, workspace: &str, id: RunId, spec: RunSpec) {
+        self.shared.update(|world| {
+            world.next_run_id = Some(id);
+            world.start_run(workspace, spec);
+        });
     }
 
     /// Lifts the run's current hold or, if it has not got there yet, its next one.

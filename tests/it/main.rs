@@ -25,6 +25,7 @@ mod outside_consumers;
 mod reaching_tfe;
 mod receiving;
 mod reconciling;
+mod released;
 mod reloading;
 mod replicas;
 mod revisions;

@@ -83,6 +83,10 @@ impl Gateway {
         self.tokens.insert(token.secret.clone(), token);
     }
 
+    pub fn remove_token(&mut self, secret: &str) {
+        self.tokens.remove(secret);
+    }
+
     pub(super) fn answered(&mut self, entry: usize, status: StatusCode) {
         if let Some(request) = self.log.get_mut(entry) {
             request.status = Some(status.as_u16());

@@ -86,7 +86,7 @@ impl World {
             Origin::Configuration => ("tfe-configuration-version", None),
             Origin::Api(attributes) => ("tfe-api", Some(*attributes)),
         };
-        let id = RunId(self.ids.random());
+        let id = (self.next_run_id.take()).unwrap_or_else(|| RunId(self.ids.random()));
         let mut rng = Rng::seed_from_u64(id.0);
         if rng.random::<f64>() < self.options.faults.invent_status && spec.invented.is_none() {
             spec = spec.invent("plan_attesting", Status::Planning, InventedKind::Passing);

@@ -103,7 +103,8 @@ impl World {
         let (organization, name) = path.split_once('/').unwrap_or(("default", path));
         let names = &mut self.organization_entry(organization).workspaces;
         let known = names.get(name).copied();
-        let id = known.unwrap_or_else(|| WorkspaceId(self.ids.random()));
+        let id = (known.or_else(|| self.next_workspace_id.take()))
+            .unwrap_or_else(|| WorkspaceId(self.ids.random()));
         let mut versions = Vec::new();
         if known.is_none() {
             let names = &mut self.organization_entry(organization).workspaces;
@@ -137,6 +138,38 @@ impl World {
 
     pub(in crate::sim) fn workspace_entry(&mut self, path: &str) -> &mut Workspace {
         self.add_workspace(path, WorkspaceSpec::default())
+    }
+
+    pub(in crate::sim) fn rename_workspace(&mut self, path: &str, name: &str) -> Result<(), Error> {
+        let workspace = self.workspace_mut(self.workspace_at(path)?.id)?;
+        let old = std::mem::replace(&mut workspace.name, name.into());
+        let (id, organization) = (workspace.id, workspace.organization.clone());
+        for run in workspace.runs.clone() {
+            self.run_mut(run)?.workspace_name = name.into();
+        }
+        let names = &mut self.organization_entry(&organization).workspaces;
+        names.remove(&old);
+        names.insert(name.into(), id);
+        Ok(())
+    }
+
+    /// Its runs go with it, and send nothing more.
+    pub(in crate::sim) fn delete_workspace(&mut self, path: &str) -> Result<(), Error> {
+        let id = self.workspace_at(path)?.id;
+        let workspace = self.workspaces.remove(&id).ok_or(Error::NotFound)?;
+        for run in workspace.runs.iter().filter_map(|id| self.runs.remove(id)) {
+            self.unfinished -= usize::from(!run.is_final());
+        }
+        let organization = self.organization_entry(&workspace.organization);
+        organization.workspaces.remove(&workspace.name);
+        organization
+            .queue
+            .retain(|run| !workspace.runs.contains(run));
+        organization
+            .running
+            .retain(|run| !workspace.runs.contains(run));
+        self.wake_queued();
+        Ok(())
     }
 
     /// Records the state that a run leaves when it ends after it has begun to apply. One that did

@@ -35,6 +35,9 @@ pub struct World {
     pub(super) unfinished: usize,
     pub(super) timers: Timers,
     pub(super) ids: Rng,
+    /// Ids that a test has chosen for the next new workspace and the next run.
+    pub(in crate::sim) next_workspace_id: Option<WorkspaceId>,
+    pub(in crate::sim) next_run_id: Option<RunId>,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +67,8 @@ impl World {
             run_order: Vec::new(),
             unfinished: 0,
             timers: Timers::default(),
+            next_workspace_id: None,
+            next_run_id: None,
             options,
             url,
             ids,

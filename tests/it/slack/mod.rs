@@ -4,7 +4,7 @@ mod commands;
 mod deciding;
 mod limits;
 mod messages;
-mod server;
+pub mod server;
 mod transport;
 
 use std::{

@@ -1,4 +1,5 @@
 mod browser;
+mod database;
 mod hook;
 mod operations;
 pub mod postgres;

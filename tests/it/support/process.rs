@@ -145,7 +145,12 @@ impl Finished {
 }
 
 fn command(home: &Path, args: &[&str], variables: &[(String, String)]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_runbell"));
+    let other_build = std::env::var("TEST_BINARY");
+    let mut command = Command::new(
+        other_build
+            .as_deref()
+            .unwrap_or(env!("CARGO_BIN_EXE_runbell")),
+    );
     command
         .args(args)
         .current_dir(home)

@@ -147,6 +147,11 @@ impl Rig {
         );
     }
 
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        let value = self.settings.get(key).map(String::as_str);
+        value.filter(|it| !it.is_empty())
+    }
+
     pub fn spawn_service(&self, args: &[&str]) -> Process {
         self.spawn_with_settings(&[&["serve"], args].concat())
     }
