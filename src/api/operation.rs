@@ -161,7 +161,7 @@ pub struct UploadQuery {
     /// For plan-only runs; it does not become the workspace's configuration.
     #[serde(default)]
     pub speculative: bool,
-    /// For a saved plan; it becomes the workspace's configuration when that is applied.
+    /// Has no effect: an upload becomes the workspace's configuration only when it is applied.
     #[serde(default)]
     pub provisional: bool,
 }

@@ -93,7 +93,7 @@ impl Run {
             stale: run.is_stale(),
             stuck: run.is_stuck(),
             plan_only: facts.kind.map(|kind| kind.plan_only),
-            destroy: facts.kind.map(|kind| kind.destroy),
+            destroy: run.facts.is_destroy(),
             message: facts.message,
             url: facts.url,
             created_by: facts.created_by,

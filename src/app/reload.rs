@@ -58,6 +58,7 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
         tfe_token: settings.tfe.token.take().map(|token| token.secret),
         organization_tokens: take(&mut settings.tfe.organization_tokens),
         sinks,
+        read_only: settings.read_only,
     };
     Ok((reloadable, slack))
 }

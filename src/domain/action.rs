@@ -218,10 +218,17 @@ impl Request {
             ),
             _ => (fresh.flags.allows(action), !fresh.forbidden.allows(action)),
         };
-        let is_destroy = fresh.facts.kind.is_some_and(|kind| kind.destroy);
-
-        if action == Action::Confirm && is_destroy && !self.may_destroy {
-            return Err(Refusal::NeedsDestroyScope);
+        if action == Action::Confirm && !self.may_destroy {
+            match fresh.facts.is_destroy() {
+                Some(true) => return Err(Refusal::NeedsDestroyScope),
+                // An operation knows what kind of run it asked for.
+                None if self.operation.is_none() => {
+                    return Err(Refusal::Forbidden(
+                        "TFE does not say whether this is a destroy run, so confirming it also needs the `destroy` scope".to_owned(),
+                    ));
+                }
+                _ => {}
+            }
         }
         if let Some(seen) = &self.seen {
             refuse_if_stale(action, seen, &run.id, &fresh.status, run.decisions().last())?;

@@ -151,6 +151,7 @@ impl<'a> Change<'a> {
         tracked.was_read |= source == Some(Source::Read);
         let action = match &observation {
             Observation::Answered(accepted) => accepted.clone(),
+            Observation::PartlyOverridden(decision) => Some(decision.clone()),
             _ => None,
         };
 

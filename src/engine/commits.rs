@@ -74,22 +74,15 @@ impl Engine {
                 plan_only,
                 ..RunQuery::default()
             };
-            let mut next = Some(1);
-            while let Some(number) = next {
-                let page = match session
-                    .organization_runs(organization, &query, number)
-                    .await
-                {
-                    Err(tfe::Error::NotFound) => Err(Error::NotFound(format!(
-                        "TFE does not list the runs of {organization}: that needs v202409-1 or later, and a token for it"
-                    ))),
-                    page => page.map_err(Error::from),
-                }?;
-                next = page.next_page;
-                for mut run in page.runs {
-                    session.name_workspace(&mut run).await?;
-                    found.push(run);
-                }
+            let runs = tfe::optional(session.all_organization_runs(organization, &query).await)?;
+            let runs = runs.ok_or_else(|| {
+                Error::NotFound(format!(
+                    "TFE does not list the runs of {organization}: that needs v202409-1 or later, and a token for it"
+                ))
+            })?;
+            for mut run in runs {
+                session.name_workspace(&mut run).await?;
+                found.push(run);
             }
         }
         Ok(found)

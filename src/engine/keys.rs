@@ -24,6 +24,7 @@ pub struct Reloadable {
     pub tfe_token: Option<SecretString>,
     pub organization_tokens: BTreeMap<Organization, SecretString>,
     pub sinks: Vec<Sink>,
+    pub read_only: bool,
 }
 
 /// By default nobody can prove anything.
@@ -107,6 +108,7 @@ impl Engine {
         self.metrics
             .webhook_secret_uses
             .restart(0..new.keys.webhooks.secret_count());
+        self.tfe.set_read_only(new.read_only);
         self.keys.send_replace(new.keys);
         self.tfe
             .tokens

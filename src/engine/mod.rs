@@ -160,7 +160,7 @@ impl Engine {
     }
 
     fn require_writes(&self) -> Result<()> {
-        if self.tfe.read_only {
+        if self.tfe.is_read_only() {
             return Err(tfe::Error::ReadOnly.into());
         }
         Ok(())

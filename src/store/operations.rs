@@ -43,6 +43,14 @@ impl Reader {
         .await
     }
 
+    pub async fn count_unfinished_operations(&mut self, workspace: &WorkspaceId) -> Result<usize> {
+        let sql = "SELECT 1 FROM operations WHERE workspace_id = ? AND finished_at IS NULL";
+        Ok(self
+            .fetch(Sql::new(sql).bind(workspace.as_str()))
+            .await?
+            .len())
+    }
+
     /// The workspace's newest apply or destroy.
     pub async fn last_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<Operation>> {
         let sql = "SELECT state FROM operations WHERE workspace_id = ? AND turn IS NOT NULL

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{checks::collection, client::Session, error::Result};
+use super::{
+    checks::collection,
+    client::Session,
+    error::{Error, Result},
+};
 use crate::domain::{
     action::Action,
     details::Check,
@@ -16,7 +20,13 @@ struct Remark<'a> {
 
 #[derive(Deserialize)]
 struct Comment {
-    body: String,
+    body: Option<String>,
+}
+
+pub struct NotActed {
+    /// The checks that TFE had already overridden when it failed.
+    pub overridden: usize,
+    pub error: Error,
 }
 
 impl Session<'_> {
@@ -27,7 +37,7 @@ impl Session<'_> {
         action: Action,
         checks: &[Check],
         comment: &str,
-    ) -> Result<()> {
+    ) -> std::result::Result<(), NotActed> {
         let on_run = |name| vec![["runs", run.as_str(), "actions", name]];
         let paths = match action {
             Action::Confirm => on_run("apply"),
@@ -38,9 +48,12 @@ impl Session<'_> {
                 .map(|check| [collection(check.kind), &check.id, "actions", "override"])
                 .collect(),
         };
-        for path in paths {
-            let call = self.post(action.into(), &path, &Remark { comment })?;
-            self.send(&call, |_| Ok(())).await?;
+        for (overridden, path) in paths.iter().enumerate() {
+            let failed = |error| NotActed { overridden, error };
+            let call = self.post(action.into(), path, &Remark { comment });
+            self.send(&call.map_err(failed)?, |_| Ok(()))
+                .await
+                .map_err(failed)?;
         }
         Ok(())
     }
@@ -48,9 +61,8 @@ impl Session<'_> {
     /// Whether one of the run's comments is the one that the request sent.
     pub async fn has_comment_of(&self, run: &RunId, request: &RequestId) -> Result<bool> {
         let call = self.get("list_comments", &["runs", run.as_str(), "comments"]);
-        let (comments, _) = self.all_pages::<Comment>(call).await?;
-        Ok(comments
-            .iter()
-            .any(|it| it.attributes.body.contains(request.as_str())))
+        let (comments, _) = self.all_pages::<Comment>(call.decisive()).await?;
+        let mut bodies = comments.iter().flat_map(|it| &it.attributes.body);
+        Ok(bodies.any(|body| body.contains(request.as_str())))
     }
 }

@@ -9,7 +9,7 @@ use reqwest::{
 use url::Url;
 
 use super::{
-    client::{Client, body_of},
+    client::{Client, read_body},
     error::{Error, Result},
 };
 
@@ -42,6 +42,15 @@ impl Client {
         body_of(answer.map_err(Error::from_transport)?)
             .await
             .map(drop)
+    }
+}
+
+async fn body_of(answer: Response) -> Result<Vec<u8>> {
+    let status = answer.status();
+    let body = read_body(answer).await?;
+    match status.is_success() {
+        true => Ok(body),
+        false => Err(Error::from_answer(status, &body)),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -24,8 +24,7 @@ use url::Url;
 use super::{
     archive::redirect_of,
     budget::{Budget, Ledger, Priority},
-    document::{Included, List, Resource},
-    error::{Error, Result},
+    error::{Error, Result, is_error_document},
     tokens::{Slot, Tokens},
 };
 use crate::domain::names::Organization;
@@ -61,7 +60,7 @@ pub struct Client {
     calls: Budget,
     run_lists: Budget,
     /// Every write is refused here, before it leaves.
-    pub read_only: bool,
+    read_only: AtomicBool,
     pub made: Family<CallLabels, Counter>,
     /// Calls that are not in the stored counts yet.
     pub untallied: AtomicUsize,
@@ -78,10 +77,18 @@ impl Client {
             tokens: Tokens::default(),
             calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
-            read_only: options.read_only,
+            read_only: options.read_only.into(),
             made: Family::default(),
             untallied: AtomicUsize::new(0),
         })
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only.load(Ordering::Relaxed)
+    }
+
+    pub fn set_read_only(&self, read_only: bool) {
+        self.read_only.store(read_only, Ordering::Relaxed);
     }
 
     pub fn share_budgets(&mut self, ledger: Arc<dyn Ledger>) {
@@ -135,6 +142,7 @@ pub(super) struct Call {
     body: Option<Vec<u8>>,
     is_run_list: bool,
     is_download: bool,
+    is_decisive: bool,
 }
 
 impl Call {
@@ -156,7 +164,6 @@ impl Call {
         }
     }
 
-    /// Of a call made by `post`, like `delete` and `bodiless`, so that `read_only` has had its say.
     pub fn patch(self) -> Self {
         Self {
             method: Method::PATCH,
@@ -173,6 +180,22 @@ impl Call {
 
     pub fn bodiless(self) -> Self {
         Self { body: None, ..self }
+    }
+
+    /// For a read whose 404 we act on: it counts only if it is TFE's own.
+    pub fn decisive(self) -> Self {
+        Self {
+            is_decisive: true,
+            ..self
+        }
+    }
+
+    /// Whether this refusal proves nothing unless TFE itself gave it.
+    fn needs_proof(&self, status: StatusCode) -> bool {
+        match self.method {
+            Method::GET => self.is_decisive && status == StatusCode::NOT_FOUND,
+            _ => status.is_client_error(),
+        }
     }
 
     pub fn run_list(self) -> Self {
@@ -211,6 +234,7 @@ impl<'a> Session<'a> {
             body: None,
             is_run_list: false,
             is_download: false,
+            is_decisive: false,
         }
     }
 
@@ -220,9 +244,6 @@ impl<'a> Session<'a> {
         path: &[&str],
         body: &impl Serialize,
     ) -> Result<Call> {
-        if self.client.read_only {
-            return Err(Error::ReadOnly);
-        }
         let body =
             serde_json::to_vec(body).map_err(|error| Error::Unavailable(error.to_string()))?;
         Ok(Call {
@@ -233,38 +254,12 @@ impl<'a> Session<'a> {
     }
 
     pub(super) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
-        let read = |body: &[u8]| {
-            // Without the parser's message, which could quote a signed URL.
-            let place = |error: serde_json::Error| (error.line(), error.column());
-            serde_json::from_slice(body)
-                .map_err(place)
-                .map_err(|(line, column)| {
-                    Error::Unclear(format!(
-                        "the answer is not the expected JSON, at {line}:{column}"
-                    ))
-                })
-        };
-        self.send(&call, read).await
+        self.send(&call, parse).await
     }
 
     /// For an answer that is all in its headers.
     pub(super) async fn headers(&self, call: Call) -> Result<HeaderMap> {
         Ok(self.exchange(&call, |_| Ok(())).await?.0)
-    }
-
-    /// Fails as a whole if any page does: part of a list proves nothing.
-    pub(super) async fn all_pages<A: DeserializeOwned>(
-        &self,
-        call: Call,
-    ) -> Result<(Vec<Resource<A>>, Included)> {
-        let (mut all, mut included, mut next) = (Vec::new(), Included::default(), Some(1));
-        while let Some(number) = next {
-            let page: List<A> = self.json(call.clone().page(number)).await?;
-            next = page.next_page().filter(|next| *next > number);
-            all.extend(page.data.into_iter().filter_map(|entry| entry.0));
-            included.append(page.included);
-        }
-        Ok((all, included))
     }
 
     pub(super) async fn send<T>(
@@ -330,16 +325,32 @@ impl<'a> Session<'a> {
             if let Some(url) = redirect_of(&answer).filter(|_| call.is_download) {
                 return Ok((HeaderMap::new(), self.client.download(url).await?));
             }
-            if answer.status() != StatusCode::TOO_MANY_REQUESTS {
-                return Ok((answer.headers().clone(), body_of(answer).await?));
+            let (status, headers) = (answer.status(), answer.headers().clone());
+            let body = read_body(answer).await?;
+            let is_rate_limited = status == StatusCode::TOO_MANY_REQUESTS;
+            if is_rate_limited {
+                let budget = if call.is_run_list { run_lists } else { calls };
+                budget.pause(pause_asked_by(&headers)).await;
             }
-            let budget = if call.is_run_list { run_lists } else { calls };
-            budget.pause(pause_asked_by(answer.headers())).await;
+            if status.is_success() {
+                return Ok((headers, body));
+            }
+            if call.needs_proof(status) && !is_error_document(&body) {
+                let cause = format!("a proxy or load balancer answered {status}");
+                return Err(Error::Unclear(cause));
+            }
+            if !is_rate_limited {
+                return Err(Error::from_answer(status, &body));
+            }
         }
         Err(Error::RateLimited)
     }
 
     fn request(&self, call: &Call) -> Result<RequestBuilder> {
+        // Here and not sooner: a reload may have come while the call waited for its budget.
+        if call.method != Method::GET && self.client.is_read_only() {
+            return Err(Error::ReadOnly);
+        }
         let token = self
             .client
             .tokens
@@ -360,7 +371,17 @@ impl<'a> Session<'a> {
     }
 }
 
-pub(super) async fn body_of(mut answer: Response) -> Result<Vec<u8>> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    // Without the parser's message, which could quote a signed URL.
+    serde_json::from_slice(body).map_err(|error| {
+        let (line, column) = (error.line(), error.column());
+        Error::Unclear(format!(
+            "the answer is not the expected JSON, at {line}:{column}"
+        ))
+    })
+}
+
+pub(super) async fn read_body(mut answer: Response) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = answer.chunk().await.map_err(Error::from_transport)? {
         body.extend_from_slice(&chunk);
@@ -368,11 +389,7 @@ pub(super) async fn body_of(mut answer: Response) -> Result<Vec<u8>> {
             return Err(Error::Unclear("the answer is too large".to_owned()));
         }
     }
-    if answer.status().is_success() {
-        Ok(body)
-    } else {
-        Err(Error::from_answer(answer.status(), &body))
-    }
+    Ok(body)
 }
 
 /// `X-RateLimit-Reset` is a number of seconds to wait, often a fraction. A proxy in between

@@ -1,13 +1,13 @@
 //! Creating runs and configuration versions.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use url::Url;
 
 use super::{
     client::Session,
     document::{Data, Document, Link, Resource},
     error::{Error, Result},
+    variables::{hcl, redact},
 };
 use crate::domain::{
     names::{ConfigurationId, WorkspaceId},
@@ -107,7 +107,14 @@ impl Session<'_> {
             }),
         };
         let call = self.post("create_run", &["runs"], &Data { data })?;
-        let Document { data, included, .. } = self.json(call).await?;
+        let answer = self.json(call).await.map_err(|error| match error.into() {
+            NotCreated::Other(Error::Refused { status, detail }) => {
+                let detail = redact(&detail, &spec.variables);
+                NotCreated::Other(Error::Refused { status, detail })
+            }
+            other => other,
+        });
+        let Document { data, included } = answer?;
         let mut run = (self.snapshot(data, &included))
             .ok_or_else(|| Error::Unclear("the answer does not describe a run".to_owned()))?;
         self.place_run(&mut run, &operation.place);
@@ -126,13 +133,7 @@ impl Session<'_> {
         if operation.spec.is_plan_only() {
             call = call.query("filter[operation]", "plan_only");
         }
-        let page = self.run_page(call, 1).await?;
-        if !page.is_whole {
-            return Err(Error::Unavailable(
-                "it listed a run that cannot be read".to_owned(),
-            ));
-        }
-        let mut runs = page.runs;
+        let mut runs = self.all_runs(call.decisive()).await?;
         runs.retain(|run| {
             run.facts.message.as_deref().and_then(Marker::find).as_ref() == Some(marker)
         });
@@ -141,12 +142,11 @@ impl Session<'_> {
         Ok(runs)
     }
 
-    /// The upload starts no run.
+    /// The upload starts no run, and becomes the workspace's configuration only if one applies it.
     pub async fn upload_configuration(
         &self,
         workspace: &WorkspaceId,
         speculative: bool,
-        provisional: bool,
         archive: Vec<u8>,
     ) -> Result<ConfigurationId> {
         #[derive(Serialize)]
@@ -166,7 +166,7 @@ impl Session<'_> {
             attributes: Attributes {
                 auto_queue_runs: false,
                 speculative,
-                provisional,
+                provisional: !speculative,
             },
             relationships: None,
         };
@@ -178,52 +178,5 @@ impl Session<'_> {
             .await?;
         (created.id.parse())
             .map_err(|_| Error::Unclear("the configuration version has no id".to_owned()))
-    }
-}
-
-/// TFE reads a run variable as HCL. That is JSON, but for templates and two of the escapes.
-fn hcl(value: &Value) -> String {
-    match value {
-        Value::String(text) => quoted(text),
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(hcl)).join(", ")),
-        Value::Object(fields) => {
-            let fields = fields
-                .iter()
-                .map(|(key, value)| format!("{} = {}", quoted(key), hcl(value)));
-            format!("{{{}}}", Vec::from_iter(fields).join(", "))
-        }
-        Value::Null | Value::Bool(_) | Value::Number(_) => value.to_string(),
-    }
-}
-
-fn quoted(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
-        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    let escaped: String = text.chars().map(escape).collect();
-    format!("\"{}\"", escaped.replace("${", "$${").replace("%{", "%%{"))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn variables_are_hcl_literals_that_interpolate_nothing() {
-        for (value, literal) in [
-            (json!("eu-west-1"), r#""eu-west-1""#),
-            (json!("a\"b\\c\n\u{8}é"), r#""a\"b\\c\n\u0008é""#),
-            (
-                json!("${file(\"x\")} %{if} $5"),
-                r#""$${file(\"x\")} %%{if} $5""#,
-            ),
-            (json!([1, -2.5, true, null]), "[1, -2.5, true, null]"),
-            (json!({"a b": {"${k}": []}}), r#"{"a b" = {"$${k}" = []}}"#),
-        ] {
-            assert_eq!(super::hcl(&value), literal);
-            hcl_edit::parser::parse_expr(literal).unwrap();
-        }
     }
 }

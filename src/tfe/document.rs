@@ -12,28 +12,6 @@ pub struct Document<D> {
     pub data: D,
     #[serde(default)]
     pub included: Included,
-    #[serde(default)]
-    meta: Lenient<Meta>,
-}
-
-/// A page of a list. An entry that cannot be read does not spoil the others.
-pub type List<A> = Document<Vec<Lenient<Resource<A>>>>;
-
-#[derive(Deserialize)]
-struct Meta {
-    pagination: Pagination,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Pagination {
-    next_page: Option<u32>,
-}
-
-impl<D> Document<D> {
-    pub fn next_page(&self) -> Option<u32> {
-        self.meta.0.as_ref()?.pagination.next_page
-    }
 }
 
 #[derive(Deserialize)]

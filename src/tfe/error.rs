@@ -53,16 +53,23 @@ impl Error {
         matches!(self, Self::Refused { status, .. } if status.as_u16() == code)
     }
 
+    /// For an answer that is no success.
     pub(super) fn from_answer(status: StatusCode, body: &[u8]) -> Self {
+        // A proxy sends 408 and 499 when it gives up waiting, whatever TFE then does.
+        let is_refusal = status.is_client_error() && !matches!(status.as_u16(), 408 | 499);
         match status {
+            _ if !is_refusal => Self::Unclear(format!("it answered {status}")),
             StatusCode::UNAUTHORIZED => Self::Unauthorized,
             StatusCode::NOT_FOUND => Self::NotFound,
-            _ if status.is_server_error() => Self::Unclear(format!("it answered {status}")),
             _ => Self::Refused {
                 status,
                 detail: detail(body).unwrap_or_else(|| "no reason given".to_owned()),
             },
         }
+    }
+
+    pub(super) fn unreadable_entry() -> Self {
+        Self::Unavailable("its list has an entry that cannot be read".to_owned())
     }
 
     pub(super) fn from_transport(error: reqwest::Error) -> Self {
@@ -76,21 +83,26 @@ impl Error {
     }
 }
 
+#[derive(Deserialize)]
+struct ErrorDocument {
+    errors: Vec<Lenient<Entry>>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    title: Option<String>,
+    detail: Option<String>,
+}
+
+/// TFE explains each refusal in JSON:API's form. A proxy in front of it does not.
+pub(super) fn is_error_document(body: &[u8]) -> bool {
+    serde_json::from_slice::<ErrorDocument>(body).is_ok()
+}
+
 fn detail(body: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Answer {
-        errors: Vec<Lenient<Entry>>,
-    }
-    #[derive(Deserialize)]
-    struct Entry {
-        title: Option<String>,
-        detail: Option<String>,
-    }
-    let entries = serde_json::from_slice::<Answer>(body)
-        .ok()?
-        .errors
-        .into_iter();
+    let entries = serde_json::from_slice::<ErrorDocument>(body).ok()?.errors;
     let texts: Vec<_> = entries
+        .into_iter()
         .filter_map(|it| it.0.and_then(|it| it.detail.or(it.title)))
         .collect();
     (!texts.is_empty()).then(|| texts.join("; ").chars().take(500).collect())

@@ -15,6 +15,7 @@ mod lenient;
 mod log_text;
 mod logs;
 mod notifications;
+mod paging;
 mod parts;
 mod queue;
 mod requirements;
@@ -24,16 +25,19 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod variables;
 pub mod webhook;
 mod workspaces;
 
 pub use self::{
     account::TokenKind,
+    actions::NotActed,
     budget::{Ledger, Priority},
     client::{Client, Options, Session},
     create::NotCreated,
     error::{Error, optional},
     notifications::{Hook, Owner},
+    paging::MAX_PAGES,
     parts::FullRun,
     runs::{RunQuery, StatusGroup},
     workspaces::{Found, Project},

@@ -45,7 +45,9 @@ struct Attributes {
     #[serde(default)]
     name: Lenient<String>,
     destination_type: String,
-    url: Url,
+    /// One that sends email has none.
+    #[serde(default)]
+    url: Lenient<Url>,
     #[serde(default)]
     enabled: Lenient<bool>,
     #[serde(default)]
@@ -141,13 +143,15 @@ impl Hook {
                     _ => Delivery::Fine,
                 },
             );
-        (it.destination_type == "generic" && it.url == self.url).then_some(Subscription {
-            id: id.parse().ok()?,
-            name: it.name.or_default(),
-            is_enabled: it.enabled.or_default(),
-            triggers: it.triggers.or_default(),
-            last_delivery,
-        })
+        (it.destination_type == "generic" && it.url.0.as_ref() == Some(&self.url)).then_some(
+            Subscription {
+                id: id.parse().ok()?,
+                name: it.name.or_default(),
+                is_enabled: it.enabled.or_default(),
+                triggers: it.triggers.or_default(),
+                last_delivery,
+            },
+        )
     }
 }
 

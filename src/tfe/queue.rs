@@ -4,9 +4,10 @@ use serde::Deserialize;
 
 use super::{
     client::Session,
-    document::{Document, List, Resource},
+    document::{Document, Resource},
     error::Result,
     lenient::Lenient,
+    paging::List,
     runs::StatusGroup,
 };
 use crate::domain::{details::Waiting, names::Organization, run::Snapshot};
@@ -69,12 +70,7 @@ impl Session<'_> {
     async fn runs_ahead(&self, run: &Snapshot) -> Result<usize> {
         let call = (self.workspace_runs(&run.facts.workspace_id))
             .query("filter[status_group]", StatusGroup::NonFinal.into());
-        let (mut listed, mut next) = (Vec::new(), Some(1));
-        while let Some(number) = next {
-            let page = self.run_page(call.clone(), number).await?;
-            listed.extend(page.runs);
-            next = page.next_page;
-        }
+        let listed = self.all_runs(call).await?;
         // Newest first. A saved plan holds no place until it is confirmed.
         let older = listed
             .iter()
@@ -108,7 +104,7 @@ impl Session<'_> {
         let (mut position, mut next) = (None, Some(1));
         while let Some(number @ ..=MOST_PAGES) = next.filter(|_| position.is_none()) {
             let page: List<Queued> = self.json(queue.clone().page(number)).await?;
-            next = page.next_page().filter(|next| *next > number);
+            next = page.next_page(number)?;
             let mut entries = page.data.into_iter().filter_map(|entry| entry.0);
             let own = entries.find(|entry| entry.id == run.run_id.as_str());
             position = own.map(|entry| entry.attributes.position_in_queue.or_default());

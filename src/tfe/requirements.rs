@@ -4,8 +4,9 @@ use serde::Deserialize;
 
 use super::{
     client::Session,
-    document::{Document, List, Resource},
+    document::{Document, Resource},
     error::{Error, Result},
+    paging::List,
     workspaces::Named,
 };
 use crate::domain::{
@@ -137,7 +138,7 @@ impl Session<'_> {
         let page: List<Version> = self
             .json(self.get("list_configurations", &path).page(1))
             .await?;
-        let has_more = page.next_page().is_some();
+        let has_more = page.next_page(1)?.is_some();
         let mut versions = page
             .data
             .into_iter()

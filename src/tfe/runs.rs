@@ -7,9 +7,10 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     client::{Call, Session},
-    document::{Document, Included, List, Resource},
+    document::{Document, Included, Resource},
     error::{Error, Result},
     lenient::Lenient,
+    paging::List,
     parts::FullRun,
     workspaces::workspace_name,
 };
@@ -45,7 +46,7 @@ pub struct RunQuery {
 pub struct RunPage {
     pub runs: Vec<Snapshot>,
     /// Every entry could be read.
-    pub is_whole: bool,
+    is_whole: bool,
     pub next_page: Option<u32>,
 }
 
@@ -55,7 +56,7 @@ impl Session<'_> {
     }
 
     pub(super) async fn run_including(&self, id: &RunId, more: &str) -> Result<FullRun> {
-        let call = self.get("read_run", &["runs", id.as_str()]);
+        let call = self.get("read_run", &["runs", id.as_str()]).decisive();
         let call = call.query("include", &format!("{INCLUDE},{more}"));
         let Document::<Resource<_>> { data, included, .. } = self.json(call).await?;
         let relationships = data.relationships.clone();
@@ -89,6 +90,20 @@ impl Session<'_> {
         query: &RunQuery,
         page: u32,
     ) -> Result<RunPage> {
+        self.run_page(self.organization_list(organization, query), page)
+            .await
+    }
+
+    pub async fn all_organization_runs(
+        &self,
+        organization: &Organization,
+        query: &RunQuery,
+    ) -> Result<Vec<Snapshot>> {
+        self.all_runs(self.organization_list(organization, query))
+            .await
+    }
+
+    fn organization_list(&self, organization: &Organization, query: &RunQuery) -> Call {
         let mut call = self.get(
             "list_runs",
             &["organizations", organization.as_str(), "runs"],
@@ -106,7 +121,7 @@ impl Session<'_> {
         if (1..=LONGEST_FILTER).contains(&names.len()) {
             call = call.query("filter[workspace_names]", &names);
         }
-        self.run_page(call, page).await
+        call
     }
 
     /// The run as TFE lists it among the final ones, if it does.
@@ -130,20 +145,32 @@ impl Session<'_> {
     pub async fn organizations(&self) -> Result<Vec<Organization>> {
         let call = self.get("list_organizations", &["organizations"]);
         let (all, _) = self.all_pages::<IgnoredAny>(call).await?;
-        Ok(all.iter().filter_map(|it| it.id.parse().ok()).collect())
+        let name = |it: &Resource<_>| it.id.parse().map_err(|_| Error::unreadable_entry());
+        all.iter().map(name).collect()
     }
 
     pub(super) fn workspace_runs(&self, id: &WorkspaceId) -> Call {
         self.get("list_runs", &["workspaces", id.as_str(), "runs"])
     }
 
-    pub(super) async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
+    /// Fails as a whole if any page or entry does.
+    pub(super) async fn all_runs(&self, call: Call) -> Result<Vec<Snapshot>> {
+        let (mut runs, mut next) = (Vec::new(), Some(1));
+        while let Some(number) = next {
+            let page = self.run_page(call.clone(), number).await?;
+            if !page.is_whole {
+                return Err(Error::unreadable_entry());
+            }
+            runs.extend(page.runs);
+            next = page.next_page;
+        }
+        Ok(runs)
+    }
+
+    async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
         let call = call.run_list().query("include", INCLUDE).page(number);
         let page: List<RunAttributes> = self.json(call).await?;
-        let (listed, next_page) = (
-            page.data.len(),
-            page.next_page().filter(|next| *next > number),
-        );
+        let (listed, next_page) = (page.data.len(), page.next_page(number)?);
         let runs = page
             .data
             .into_iter()
@@ -210,6 +237,7 @@ impl Session<'_> {
                 kind: Some(Kind {
                     plan_only: run.plan_only.or_default(),
                     save_plan: run.save_plan.or_default(),
+                    is_destroy_unknown: run.is_destroy.0.is_none(),
                     destroy: run.is_destroy.or_default(),
                     refresh_only: run.refresh_only.or_default(),
                 }),

@@ -34,7 +34,10 @@ impl Session<'_> {
             "read_state",
             &["workspaces", workspace.as_str(), "current-state-version"],
         );
-        let state = optional(self.json::<Document<Resource<Attributes>>>(call).await)?;
+        let state = optional(
+            self.json::<Document<Resource<Attributes>>>(call.decisive())
+                .await,
+        )?;
         Ok(state.map(|Document { data, .. }| State {
             written_by: data.relationships.id("run").and_then(|id| id.parse().ok()),
             written_at: data.attributes.created_at.0,
@@ -42,7 +45,7 @@ impl Session<'_> {
         }))
     }
 
-    /// Without the sensitive ones.
+    /// Only those that TFE says are not sensitive.
     pub async fn outputs(&self, workspace: &WorkspaceId) -> Result<Option<Outputs>> {
         #[derive(Deserialize)]
         struct Output {
@@ -59,10 +62,10 @@ impl Session<'_> {
                 "current-state-version-outputs",
             ],
         );
-        let listed = optional(self.all_pages::<Output>(call).await)?;
+        let listed = optional(self.all_pages::<Output>(call.decisive()).await)?;
         Ok(listed.map(|(outputs, _)| {
             let outputs = outputs.into_iter().map(|output| output.attributes);
-            let public = outputs.filter(|output| output.sensitive != Some(true));
+            let public = outputs.filter(|output| output.sensitive == Some(false));
             public.map(|output| (output.name, output.value)).collect()
         }))
     }

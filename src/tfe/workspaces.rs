@@ -22,8 +22,8 @@ pub(super) struct Named {
 #[serde(rename_all = "kebab-case")]
 struct Attributes {
     name: String,
-    #[serde(default)]
-    tag_names: Lenient<Vec<String>>,
+    /// Not lenient: a workspace must not drop out of a selection by tag in silence.
+    tag_names: Option<Vec<String>>,
     #[serde(default)]
     execution_mode: Lenient<String>,
     #[serde(default)]
@@ -77,7 +77,7 @@ impl Session<'_> {
                 it.name(),
             ],
         };
-        let call = self.get("read_workspace", &path);
+        let call = self.get("read_workspace", &path).decisive();
         let Document { data, included, .. } = with_projects(call, |call| self.json(call)).await?;
         found(data, &included).ok_or_else(|| {
             Error::Unavailable("the answer does not describe a workspace".to_owned())
@@ -104,10 +104,8 @@ impl Session<'_> {
             &["organizations", organization.as_str(), "workspaces"],
         );
         let (all, included) = with_projects(call, |call| self.all_pages(call)).await?;
-        Ok(all
-            .into_iter()
-            .filter_map(|it| found(it, &included))
-            .collect())
+        let found = |it| found(it, &included).ok_or_else(Error::unreadable_entry);
+        all.into_iter().map(found).collect()
     }
 }
 
@@ -139,7 +137,7 @@ fn found(workspace: Resource<Attributes>, included: &Included) -> Option<Found> 
     };
     Some(Found {
         place,
-        tags: attributes.tag_names.or_default(),
+        tags: attributes.tag_names.unwrap_or_default(),
         is_local: attributes.execution_mode.or_default() == "local",
         permissions: attributes.permissions.or_default(),
     })

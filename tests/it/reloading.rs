@@ -1,9 +1,6 @@
 //! SIGHUP.
 
-use std::fs;
-
 use runbell::sim::{RunSpec, Token};
-use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -16,30 +13,15 @@ fn settings(secret: &str, token: &str, sinks: &[String]) -> String {
     )
 }
 
-async fn reload(rig: &Rig, text: String, result: &str) {
-    let series = format!(r#"reloads_total{{result="{result}"}}"#);
-    let before = rig.metric(&series).await;
-    fs::write(rig.home.path().join("runbell.toml"), text).unwrap();
-    rig.service().signal(Signal::HUP);
-    eventually("the reload", async || rig.metric(&series).await > before).await;
-}
-
 #[tokio::test]
 async fn sinks_tokens_and_secrets_change_together_or_not_at_all() {
     let (first, second) = (Receiver::start().await, Receiver::start().await);
-    let from_file = [
-        ("CONFIG", "runbell.toml"),
-        ("TOKENS", ""),
-        ("TFE__WEBHOOK_SECRETS", ""),
-        ("TFE__TOKEN", ""),
-    ];
-    let mut rig = Rig::prepare(&from_file).await;
-    fs::write(
-        rig.home.path().join("runbell.toml"),
-        settings(SECRET, "old", &[first.sink("audit", "")]),
+    let from_file = ["TOKENS", "TFE__WEBHOOK_SECRETS", "TFE__TOKEN"];
+    let rig = Rig::with_file(
+        &settings(SECRET, "old", &[first.sink("audit", "")]),
+        &from_file,
     )
-    .unwrap();
-    rig.serve().await;
+    .await;
     let mut revoked = Stream::open(rig.request("old", "/v1/events/stream?after=now")).await;
     let mut kept = Stream::open(rig.request(ADMIN, "/v1/events/stream")).await;
 
@@ -54,7 +36,7 @@ async fn sinks_tokens_and_secrets_change_together_or_not_at_all() {
         "[[sinks".to_owned(),
         settings("new", "new", &[sinks[0].clone(), bad_credentials]),
     ] {
-        reload(&rig, bad, "failed").await;
+        rig.reload(&bad, "failed").await;
     }
     rig.service()
         .until_logged("not the text of a .creds file")
@@ -67,7 +49,7 @@ async fn sinks_tokens_and_secrets_change_together_or_not_at_all() {
     rig.deliver(Hook::life("run-1", 2)).await;
     rig.until_sink("audit", "state", "paused").await;
     revoked.next().await.unwrap();
-    reload(&rig, settings("new", "new", &sinks), "ok").await;
+    rig.reload(&settings("new", "new", &sinks), "ok").await;
     assert_eq!(revoked.next().await, None);
     assert_eq!(
         (
@@ -99,7 +81,7 @@ async fn sinks_tokens_and_secrets_change_together_or_not_at_all() {
         kept.next().await.unwrap();
     }
 
-    reload(&rig, settings("new", "new", &[]), "ok").await;
+    rig.reload(&settings("new", "new", &[]), "ok").await;
     assert_eq!(rig.get_as(ADMIN, "/v1/sinks/audit").await.status, 404);
     assert!(!rig.service().stderr().contains("hunter2"));
 }

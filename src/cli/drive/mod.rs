@@ -53,7 +53,7 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         json,
         may_prompt: true,
     };
-    // Before the upload, which can change the workspace's configuration.
+    // Before the upload, which can take minutes.
     let spec = request.spec().map_err(Usage)?;
 
     let start = async {
@@ -115,10 +115,11 @@ async fn upload(
         counted(packed.files, "file"),
         packed.bytes.len().div_ceil(1024)
     ));
+    let speculative = request.kind == Kind::Plan && !request.save_plan;
     let query = UploadQuery {
         workspace: args.workspace.clone(),
-        speculative: request.kind == Kind::Plan && !request.save_plan,
-        provisional: request.save_plan,
+        speculative,
+        provisional: !speculative,
     };
     Ok(client.upload(&query, packed.bytes).await?.id)
 }

@@ -3,6 +3,7 @@
 mod errands;
 mod machine;
 mod marker;
+mod sharing;
 mod spec;
 mod task;
 
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use self::errands::Errand;
+use self::{errands::Errand, sharing::Sharing};
 pub use self::{
     machine::advance,
     marker::Marker,
@@ -125,6 +126,8 @@ pub struct Operation {
     pub proof: Option<Proof>,
     /// Those that have it as a step.
     pub rollouts: Vec<RolloutId>,
+    #[serde(default)]
+    sharing: Sharing,
     stage: Stage,
     pace: Backoff,
     attempts: Vec<Attempt>,
@@ -194,6 +197,9 @@ struct Attempt {
     /// When to look once more for a twin, which may send no webhook.
     sweep_at: Option<Timestamp>,
     was_inspected: bool,
+    /// Why the last request had no clear answer.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    last_failure: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -234,6 +240,7 @@ impl Operation {
             outputs: None,
             proof: None,
             rollouts: Vec::new(),
+            sharing: Sharing::new(),
             stage: Stage::InLine,
             pace: Backoff::from(now),
             attempts: Vec::new(),
@@ -259,6 +266,7 @@ impl Operation {
             run: Some(run),
             sweep_at: None,
             was_inspected: false,
+            last_failure: String::new(),
         };
         Self {
             stage: Stage::Following,
@@ -325,6 +333,16 @@ impl Operation {
             Some(it) => Some((Reason::Canceled, format!("canceled by {}", it.by))),
             None => is_late.then(|| (Reason::DeadlinePassed, "the deadline has passed".to_owned())),
         }
+    }
+
+    /// When a read that begins `now` has to be broken off, for the operation to end in time.
+    pub fn time_limit(&self, now: Timestamp) -> Option<Timestamp> {
+        let deadline = self
+            .deadline()
+            .filter(|time| *time > now && !self.state.is_final());
+        let requirements = (self.stage == Stage::Preparing)
+            .then(|| self.pace.since.plus(self.spec.require.patience()));
+        deadline.into_iter().chain(requirements).min()
     }
 
     fn deadline(&self) -> Option<Timestamp> {

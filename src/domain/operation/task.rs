@@ -62,6 +62,8 @@ pub enum Report {
         marker: Marker,
         began_at: Timestamp,
     },
+    /// TFE denies knowing the workspace, so no look can ever come whole.
+    WorkspaceGone,
     Inspected,
     Collected {
         /// The error says why they cannot be had.

@@ -100,7 +100,7 @@ pub struct Step {
 pub struct Progress {
     pub state: StepState,
     pub operation: Option<OperationId>,
-    /// The operation is somebody else's too, so it is not the rollout's to cancel.
+    /// The rollout joined the operation, and did not create it.
     pub is_shared: bool,
     pub run: Option<RunId>,
     pub reason: Option<Reason>,
@@ -267,6 +267,7 @@ impl Rollout {
         let kind = run
             .facts
             .kind
+            .filter(|it| !it.is_destroy_unknown)
             .map(|it| match (it.plan_only, it.destroy, it.refresh_only) {
                 (true, ..) => Kind::Plan,
                 (_, true, _) => Kind::Destroy,

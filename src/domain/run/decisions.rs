@@ -15,6 +15,8 @@ use crate::domain::{
 
 /// TFE's flags do not change until an accepted action takes effect, which it has by then.
 const TIME_TO_TAKE_EFFECT: Duration = Duration::from_mins(1);
+/// Far more than a real run has. The first and the latest are kept.
+const MAX_DECISIONS: usize = 50;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +27,16 @@ pub struct Decisions {
     pub asking: Option<Decision>,
     /// By anybody. An interrupted run can still finish its plan, or end as `errored`.
     pub was_canceled: bool,
+}
+
+impl Decisions {
+    pub(super) fn accept(&mut self, decision: Decision) {
+        self.asking = None;
+        if self.accepted.len() >= MAX_DECISIONS {
+            self.accepted.remove(MAX_DECISIONS / 2);
+        }
+        self.accepted.push(decision);
+    }
 }
 
 impl Run {

@@ -42,6 +42,7 @@ pub fn advance(
             None
         }
         Observation::Answered(accepted) => machine.answered(accepted),
+        Observation::PartlyOverridden(decision) => Some(machine.record(decision)),
         _ if machine.run.is_final() => None,
         // A run that was heard from while the read was failing is not stale.
         Observation::Missed { version_before, .. } if version_before != machine.run.version => None,
@@ -219,9 +220,13 @@ impl Machine<'_> {
                 self.look_by(self.now.plus(self.rules.pace.crossing_time()));
             }
         }
+        Some(self.record(decision))
+    }
+
+    fn record(&mut self, decision: Decision) -> EventType {
         self.run.version = self.run.version.saturating_add(1);
-        self.run.decisions.accepted.push(decision);
-        Some(EventType::RunAction)
+        self.run.decisions.accept(decision);
+        EventType::RunAction
     }
 
     fn queued(&mut self, blocked: bool) -> Option<EventType> {

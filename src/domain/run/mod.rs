@@ -89,9 +89,18 @@ pub struct Kind {
     pub destroy: bool,
     #[serde(default)]
     pub refresh_only: bool,
+    /// TFE's answer did not say, so `destroy` means nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_destroy_unknown: bool,
 }
 
 impl Facts {
+    /// `None` until TFE has said.
+    pub fn is_destroy(&self) -> Option<bool> {
+        let kind = self.kind.filter(|kind| !kind.is_destroy_unknown);
+        kind.map(|kind| kind.destroy)
+    }
+
     fn complete_from(&mut self, other: Facts) {
         self.created_by = self.created_by.take().or(other.created_by);
         // Nothing promises that a webhook carries the whole of a long message.
@@ -103,7 +112,9 @@ impl Facts {
         self.url = self.url.take().or(other.url);
         self.project_id = self.project_id.take().or(other.project_id);
         self.project_name = self.project_name.take().or(other.project_name);
-        self.kind = self.kind.or(other.kind);
+        if self.is_destroy().is_none() {
+            self.kind = other.kind.or(self.kind);
+        }
     }
 }
 

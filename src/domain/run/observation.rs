@@ -40,6 +40,8 @@ pub enum Observation {
     Asking(Decision),
     /// What TFE accepted; `None` if the asking had no effect.
     Answered(Option<Decision>),
+    /// TFE overrode some of the checks, and the run still waits for the others.
+    PartlyOverridden(Decision),
 }
 
 /// One entry of a run webhook.

@@ -16,7 +16,7 @@ use crate::{
     },
     engine::{Engine, Error, Result, change::Change, jobs::Done},
     store::Lease,
-    tfe::{self, Priority, Session, optional},
+    tfe::{self, NotActed, Priority, Session, optional},
 };
 
 /// Between an unclear answer and the look at what came of it.
@@ -82,6 +82,14 @@ impl Job<'_> {
         let earlier = self.request.in_doubt.clone();
         if let Some(earlier) = earlier.clone() {
             match self.took_effect(session, &earlier, &snapshot).await {
+                Ok(true)
+                    if snapshot.status == earlier.status
+                        && checks.iter().any(|it| it.overridable) =>
+                {
+                    return self
+                        .settle_partial_override(earlier, "another still waits")
+                        .await;
+                }
                 Ok(true) => return self.settle(Ok(earlier)).await,
                 Ok(false) => {}
                 Err(error) => return self.look_later(&error).await,
@@ -92,19 +100,25 @@ impl Job<'_> {
         };
 
         let comment = self.request.comment_for_tfe(&decision);
-        match session
+        let Err(NotActed { overridden, error }) = session
             .act(&run.id, decision.action, &checks, &comment)
             .await
-        {
-            Ok(()) => self.settle(Ok(decision)).await,
-            Err(tfe::Error::Unclear(cause)) => {
+        else {
+            return self.settle(Ok(decision)).await;
+        };
+        match error {
+            _ if overridden > 0 => {
+                let rest = format!("the next was not: {}", refusal(&error));
+                self.settle_partial_override(decision, &rest).await
+            }
+            tfe::Error::Unclear(cause) => {
                 tracing::warn!(run = %run.id, %cause, "an action had no clear answer; finding out what came of it");
                 Ok(Some(BEFORE_LOOKING))
             }
             // What stood in the way may be our own earlier request, arriving late.
-            Err(_) if earlier.is_some() => Ok(Some(BEFORE_LOOKING)),
-            Err(error) if error.is_conflict() => self.explain_conflict(session, &decision).await,
-            Err(error) => self.settle(Err(refusal(&error))).await,
+            _ if earlier.is_some() => Ok(Some(BEFORE_LOOKING)),
+            _ if error.is_conflict() => self.explain_conflict(session, &decision).await,
+            _ => self.settle(Err(refusal(&error))).await,
         }
     }
 
@@ -274,12 +288,27 @@ impl Job<'_> {
         tracing::info!(run = %self.request.run, by = %self.request.by, %refusal, "an action was not taken");
     }
 
+    /// The caller is told that the run still waits, and the override goes on record all the same.
+    async fn settle_partial_override(self, decision: Decision, rest: &str) -> Pause {
+        let run = &self.request.run;
+        let refusal = Refusal::NotAllowed(format!("a check of {run} was overridden, but {rest}"));
+        self.settle_with(Observation::PartlyOverridden(decision), Err(refusal))
+            .await
+    }
+
     async fn settle(self, result: std::result::Result<Decision, Refusal>) -> Pause {
+        self.settle_with(Observation::Answered(result.clone().ok()), result)
+            .await
+    }
+
+    async fn settle_with(
+        self,
+        answer: Observation,
+        result: std::result::Result<Decision, Refusal>,
+    ) -> Pause {
         let (run, by) = (&self.request.run, &self.request.by);
         let mut change = Change::begin_holding(self.engine, self.lease).await?;
-        change
-            .observe(run, Observation::Answered(result.clone().ok()))
-            .await?;
+        change.observe(run, answer).await?;
         change.settle(self.request.clone(), result.clone()).await?;
         change.commit().await?;
         match result {

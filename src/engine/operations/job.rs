@@ -1,17 +1,24 @@
 //! Carries an operation on: load, advance, save, make the call that it asks for, and again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
 
 use super::tasks::{self, Performed};
 use crate::{
     domain::{
         names::OperationId,
-        operation::{Next, Operation, Situation, advance},
+        operation::{Next, Operation, Situation, Task, advance},
         run::{Observation, Run},
+        time::TimeExt,
     },
     engine::{Engine, Result, change::Change, jobs::Done, random_word},
     store::{JobKind, Lease},
 };
+
+/// So that the last look before a time limit can still succeed.
+const MIN_READ_TIME: Duration = Duration::from_secs(3);
 
 pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
     let id: OperationId = lease.job.subject.parse()?;
@@ -28,8 +35,37 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
         let Some(task) = next.task else {
             return Ok(next.wake_at);
         };
-        performed = Some(tasks::perform(&engine, &operation, &runs, task).await);
+        // Breaking off a write would only leave its effect in doubt.
+        let is_read = !matches!(task, Task::CreateRun(_));
+        performed = Some(tokio::select! {
+            performed = tasks::perform(&engine, &operation, &runs, task) => performed,
+            () = until_out_of_time(&engine, &operation), if is_read => {
+                Performed::not_yet("TFE did not finish answering in time")
+            }
+        });
     }
+}
+
+/// Returns when the operation is canceled or reaches its time limit, but not before `MIN_READ_TIME`.
+async fn until_out_of_time(engine: &Engine, operation: &Operation) {
+    let limit = operation.time_limit(Timestamp::now());
+    sleep(MIN_READ_TIME).await;
+    let mut subscription = engine.signals.subjects.subscribe(operation.id.as_str());
+    let canceled = async {
+        loop {
+            let stored = engine.store.read().operation(&operation.id).await;
+            if stored
+                .ok()
+                .flatten()
+                .is_some_and(|it| it.is_canceled() && !operation.is_canceled())
+            {
+                return;
+            }
+            subscription.woken().await;
+        }
+    };
+    let left = limit.map_or(Duration::MAX, |time| time.elapsed_since(Timestamp::now()));
+    let _ = timeout(left, canceled).await;
 }
 
 async fn step(

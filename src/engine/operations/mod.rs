@@ -110,13 +110,14 @@ impl Engine {
                 operation.state
             )));
         }
-        operation.cancel(Cancellation {
+        let cancellation = Cancellation {
             by: caller.name.clone(),
             via: caller.via,
             comment,
-        });
-        change.tx.update_operation(&operation).await?;
-        change.schedule(JobKind::Operation.of(id));
+        };
+        change
+            .cancel_operation(&mut operation, cancellation)
+            .await?;
         let answer = describe(&mut change.tx, caller, &operation).await?;
         change.commit().await?;
         Ok(answer)
@@ -175,6 +176,19 @@ pub(super) async fn who_is_ahead(
 }
 
 impl Change<'_> {
+    pub(super) async fn cancel_operation(
+        &mut self,
+        operation: &mut Operation,
+        cancellation: Cancellation,
+    ) -> Result<()> {
+        operation.cancel(cancellation);
+        self.tx.update_operation(operation).await?;
+        self.schedule(JobKind::Operation.of(&operation.id));
+        // Its job may be in the middle of a read.
+        self.wake(&operation.id);
+        Ok(())
+    }
+
     fn announce_operation(&mut self, operation: &Operation, runs: &[Run]) -> Result<()> {
         let (kind, data) = (
             EventType::Operation(operation.state),

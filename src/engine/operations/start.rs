@@ -5,7 +5,7 @@ use crate::{
     api,
     domain::{
         access::{Actor, Caller},
-        names::{OperationId, Place, RunId, WorkspaceRef},
+        names::{OperationId, Place, RolloutId, RunId, WorkspaceRef},
         operation::{Admission, Kind, Operation, Spec},
         run::Observation,
     },
@@ -15,6 +15,9 @@ use crate::{
     store::JobKind,
     tfe::{self, Priority},
 };
+
+/// In one workspace.
+const MAX_UNFINISHED: usize = 500;
 
 impl Engine {
     pub async fn start_operation(
@@ -48,7 +51,9 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
-        let (operation, admission) = change.admit(place, spec, &caller.actor(), basis).await?;
+        let (operation, admission) = change
+            .admit(place, spec, &caller.actor(), None, basis)
+            .await?;
         let answer = api::Operation {
             admission: Some(admission),
             ..describe(&mut change.tx, caller, &operation).await?
@@ -126,13 +131,14 @@ impl Change<'_> {
         place: Place,
         mut spec: Spec,
         by: &Actor,
+        rollout: Option<&RolloutId>,
         basis: Basis,
     ) -> Result<(Operation, Admission)> {
         if let Some(id) = &spec.configuration {
             spec.configuration_digest = self.tx.memo(&digest_memo(id), self.now).await?;
         }
         if let Basis::Newest { undone } = basis
-            && let Some(last) = self.tx.last_in_line(&place.id).await?
+            && let Some(mut last) = self.tx.last_in_line(&place.id).await?
         {
             let admission = last.admit(&spec).map_err(|option| {
                 Error::Conflict(format!(
@@ -147,11 +153,22 @@ impl Change<'_> {
                 }
                 _ => admission == Admission::Joined,
             };
+            if admission == Admission::Joined {
+                last.add_requester(by, rollout);
+                self.tx.update_operation(&last).await?;
+            }
             if stands {
                 return Ok((last, admission));
             }
         }
-        let operation = Operation::new(new_id()?, place, spec, by, self.now);
+        if self.tx.count_unfinished_operations(&place.id).await? >= MAX_UNFINISHED {
+            return Err(Error::Conflict(format!(
+                "{} already has {MAX_UNFINISHED} unfinished operations; cancel some, or wait for them",
+                place.workspace
+            )));
+        }
+        let mut operation = Operation::new(new_id()?, place, spec, by, self.now);
+        operation.add_requester(by, rollout);
         self.add_operation(&operation).await?;
         Ok((operation, Admission::Created))
     }
@@ -162,8 +179,12 @@ impl Change<'_> {
         kind: Kind,
         run: &RunId,
         by: &Actor,
+        rollout: &RolloutId,
     ) -> Result<Operation> {
-        let operation = Operation::adopting(new_id()?, place, kind, run.clone(), by, self.now);
+        let mut operation = Operation::adopting(new_id()?, place, kind, run.clone(), by, self.now);
+        operation.add_requester(by, Some(rollout));
+        // The run stays its author's, so canceling the rollout leaves it alone.
+        operation.add_requester(by, None);
         self.observe(run, Observation::Adopted(operation.id.clone()))
             .await?;
         self.add_operation(&operation).await?;

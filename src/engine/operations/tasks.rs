@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     domain::{
+        names::WorkspaceRef,
         operation::{Kind, Marker, Operation, Report, Task},
         run::{Run, Snapshot},
         status::Phase,
@@ -18,6 +19,15 @@ pub struct Performed {
     pub reads: Vec<Snapshot>,
 }
 
+impl Performed {
+    pub fn not_yet(cause: impl ToString) -> Self {
+        Self {
+            report: Report::NotYet(cause.to_string()),
+            reads: Vec::new(),
+        }
+    }
+}
+
 type Result<T> = std::result::Result<T, tfe::Error>;
 
 pub async fn perform(
@@ -29,12 +39,7 @@ pub async fn perform(
     let mut reads = Vec::new();
     let session = match engine.session(operation.place.workspace.organization(), Priority::Active) {
         Ok(session) => session,
-        Err(error) => {
-            return Performed {
-                report: Report::NotYet(error.to_string()),
-                reads,
-            };
-        }
+        Err(error) => return Performed::not_yet(error),
     };
     let report = match task {
         Task::CheckRequirements => session
@@ -42,13 +47,7 @@ pub async fn perform(
             .await
             .map(Report::Missing),
         Task::CreateRun(marker) => create(session, operation, &marker, &mut reads).await,
-        Task::LookForRuns(marker) => {
-            let began_at = Timestamp::now();
-            let found = session.marked_runs(operation, &marker).await;
-            found
-                .map(|found| reads = found)
-                .map(|()| Report::Looked { marker, began_at })
-        }
+        Task::LookForRuns(marker) => look_for_runs(session, operation, marker, &mut reads).await,
         Task::Inspect(id) => optional(session.run(&id).await)
             .map(|run| reads.extend(run))
             .map(|()| Report::Inspected),
@@ -73,7 +72,7 @@ async fn create(
     marker: &Marker,
     reads: &mut Vec<Snapshot>,
 ) -> Result<Report> {
-    use tfe::Error::{NotFound, Refused, Unauthorized, Unclear};
+    use tfe::Error::{NotFound, Refused, Unclear};
     Ok(match session.create_run(operation, marker).await {
         Ok(run) => {
             let id = run.run_id.clone();
@@ -83,9 +82,7 @@ async fn create(
         Err(NotCreated::NoConfiguration) => Report::NoConfiguration,
         Err(NotCreated::ConfigurationProcessing) => Report::ConfigurationProcessing,
         Err(NotCreated::Other(error @ Unclear(_))) => Report::Unclear(error.to_string()),
-        Err(NotCreated::Other(error @ (Refused { .. } | Unauthorized))) => {
-            Report::Refused(error.to_string())
-        }
+        Err(NotCreated::Other(error @ Refused { .. })) => Report::Refused(error.to_string()),
         Err(NotCreated::Other(NotFound)) => Report::Refused(
             "runbell's TFE token may not start this run (an organization token never may), \
              or the workspace is gone, or has no such configuration version"
@@ -93,6 +90,24 @@ async fn create(
         ),
         Err(NotCreated::Other(error)) => return Err(error),
     })
+}
+
+async fn look_for_runs(
+    session: Session<'_>,
+    operation: &Operation,
+    marker: Marker,
+    reads: &mut Vec<Snapshot>,
+) -> Result<Report> {
+    let began_at = Timestamp::now();
+    if let Some(found) = optional(session.marked_runs(operation, &marker).await)? {
+        *reads = found;
+        return Ok(Report::Looked { marker, began_at });
+    }
+    let workspace = WorkspaceRef::Id(operation.place.id.clone());
+    match optional(session.workspace(&workspace).await)? {
+        Some(_) => Err(tfe::Error::NotFound),
+        None => Ok(Report::WorkspaceGone),
+    }
 }
 
 async fn collect(

@@ -45,7 +45,7 @@ impl Engine {
         let session = self.session(place.workspace.organization(), Priority::Person)?;
         let digest = hex::encode(Sha256::digest(&archive));
         let id = session
-            .upload_configuration(&place.id, query.speculative, query.provisional, archive)
+            .upload_configuration(&place.id, query.speculative, archive)
             .await?;
 
         self.remember(&digest_memo(&id), &digest, REPLAY_TIME)

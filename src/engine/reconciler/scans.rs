@@ -111,6 +111,11 @@ async fn list_since(engine: &Engine, session: Session<'_>, scan: &Scan) -> Resul
             .organization_runs(&scan.organization, &RunQuery::default(), number)
             .await?;
         next_page = page.next_page.filter(|_| page.runs.iter().all(is_recent));
+        // Beginning again would only come to the same limit.
+        if next_page.take_if(|next| *next == tfe::MAX_PAGES).is_some() {
+            let organization = &scan.organization;
+            tracing::warn!(%organization, "too many runs to catch up on; the older ones are left out");
+        }
 
         let mut observations = Vec::new();
         for mut run in page.runs {

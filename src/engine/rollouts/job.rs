@@ -1,13 +1,16 @@
 //! Carries a rollout on. A step's operation is created in the commit that marks the step as
 //! started, so no crash can start one twice.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
 
 use crate::{
     domain::{
         names::{OperationId, RolloutId},
         operation::{Admission, Operation},
         rollout::{Progress, Rollout, StepState},
+        time::TimeExt,
     },
     engine::{
         Engine, Error, Result,
@@ -15,11 +18,14 @@ use crate::{
         jobs::Done,
         operations::{Basis, last_runs},
     },
-    store::{JobKind, Lease},
+    store::Lease,
 };
 
-/// For each step that has been looked into, the success that no longer stands, if there is one.
-type Undone = HashMap<usize, Option<OperationId>>;
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+/// For each step whose revision has been checked with TFE: the success that no longer stands, if
+/// there is one, or why TFE could not say.
+type Undone = HashMap<usize, std::result::Result<Option<OperationId>, String>>;
 
 pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
     let (id, mut undone): (RolloutId, _) = (lease.job.subject.parse()?, Undone::new());
@@ -30,31 +36,26 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
         };
         let before = rollout.clone();
         follow_operations(&mut change, &mut rollout).await?;
-        let unchecked = start_steps(&mut change, &mut rollout, &mut undone).await?;
+        let unchecked = start_steps(&mut change, &mut rollout, &undone).await?;
         change.save_rollout(&mut rollout, &before).await?;
         change.commit().await?;
 
         if unchecked.is_empty() {
-            return Ok(None);
+            let has_failed = undone.values().any(|answer| answer.is_err());
+            return Ok(has_failed.then(|| Timestamp::now().plus(RETRY_DELAY)));
         }
-        for (index, step) in rollout
-            .steps
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| unchecked.contains(index))
-        {
-            if let Some(options) = rollout.options.get(step.options) {
-                // If TFE cannot say, the job fails and is repeated.
-                undone.insert(
-                    index,
-                    engine.undone_elsewhere(&step.place, &options.spec).await?,
-                );
+        for index in unchecked {
+            if let Some(step) = rollout.steps.get(index)
+                && let Some(options) = rollout.options.get(step.options)
+            {
+                let answer = engine.undone_elsewhere(&step.place, &options.spec).await;
+                undone.insert(index, answer.map_err(|error| error.to_string()));
             }
         }
     }
 }
 
-/// Also cancels them, if the rollout has been.
+/// If the rollout has been canceled, also cancels the operations that nobody else wants.
 pub async fn follow_operations(change: &mut Change<'_>, rollout: &mut Rollout) -> Result<()> {
     let steps = rollout.steps.iter_mut().map(|step| &mut step.progress);
     for progress in steps.filter(|progress| progress.state.is_in_flight()) {
@@ -65,22 +66,19 @@ pub async fn follow_operations(change: &mut Change<'_>, rollout: &mut Rollout) -
             progress.end(StepState::Failed, "retention has removed its operation");
             continue;
         };
-        progress.follow(&operation, &last_runs(&mut change.tx, [&operation]).await?);
-        match rollout
-            .cancellation
-            .clone()
-            .filter(|_| !operation.state.is_final())
-        {
-            Some(_) if progress.is_shared => progress.end(
-                StepState::Canceled,
-                format!("{} is somebody else's, and goes on", operation.id),
-            ),
-            Some(cancellation) if !operation.is_canceled() => {
-                operation.cancel(cancellation);
-                change.tx.update_operation(&operation).await?;
-                change.schedule(JobKind::Operation.of(&operation.id));
-            }
-            _ => {}
+        change.follow(&operation, progress).await?;
+        let is_under_way = !operation.state.is_final() && !operation.is_canceled();
+        let Some(cancellation) = rollout.cancellation.clone().filter(|_| is_under_way) else {
+            continue;
+        };
+        if operation.leave(&rollout.id, progress.is_shared) {
+            change.tx.update_operation(&operation).await?;
+            let detail = format!("{} is somebody else's too, and goes on", operation.id);
+            progress.end(StepState::Canceled, detail);
+        } else {
+            change
+                .cancel_operation(&mut operation, cancellation)
+                .await?;
         }
     }
     Ok(())
@@ -90,37 +88,40 @@ pub async fn follow_operations(change: &mut Change<'_>, rollout: &mut Rollout) -
 async fn start_steps(
     change: &mut Change<'_>,
     rollout: &mut Rollout,
-    undone: &mut Undone,
+    undone: &Undone,
 ) -> Result<Vec<usize>> {
     // A step that needs no run ends at once, which can make others ready.
     loop {
-        let (ready, mut unchecked) = (rollout.next_steps(), Vec::new());
-        for &index in &ready {
+        let (mut unchecked, mut has_started) = (Vec::new(), false);
+        for index in rollout.next_steps() {
             let Some(step) = rollout.steps.get_mut(index) else {
                 continue;
             };
             let options = rollout
                 .options
                 .get(step.options)
-                .cloned()
                 .ok_or(Error::Invalid("a step has no options".to_owned()))?;
-            let basis = match undone.remove(&index) {
+            let basis = match undone.get(&index).cloned() {
                 _ if options.force || options.spec.revision.is_none() => Basis::Forced,
-                Some(undone) => Basis::Newest { undone },
+                Some(Ok(undone)) => Basis::Newest { undone },
+                Some(Err(why)) => {
+                    step.progress.detail = Some(format!("cannot check the revision yet: {why}"));
+                    continue;
+                }
                 None => {
                     unchecked.push(index);
                     continue;
                 }
             };
+            has_started = true;
+            let (place, spec) = (step.place.clone(), options.spec.clone());
             match change
-                .admit(step.place.clone(), options.spec, &rollout.driver, basis)
+                .admit(place, spec, &rollout.driver, Some(&rollout.id), basis)
                 .await
             {
                 Ok((operation, admission)) => {
                     step.progress.is_shared = admission != Admission::Created;
-                    change
-                        .enlist(operation, &rollout.id, &mut step.progress)
-                        .await?;
+                    change.follow(&operation, &mut step.progress).await?;
                 }
                 Err(conflict @ Error::Conflict(_)) => {
                     step.progress.end(StepState::Failed, conflict)
@@ -128,25 +129,19 @@ async fn start_steps(
                 Err(error) => return Err(error),
             }
         }
-        if ready.len() == unchecked.len() {
+        if !has_started {
             return Ok(unchecked);
         }
     }
 }
 
 impl Change<'_> {
-    /// Makes the operation a step's, so that its moves wake the rollout.
-    pub(super) async fn enlist(
+    pub(super) async fn follow(
         &mut self,
-        mut operation: Operation,
-        rollout: &RolloutId,
+        operation: &Operation,
         progress: &mut Progress,
     ) -> Result<()> {
-        progress.follow(&operation, &last_runs(&mut self.tx, [&operation]).await?);
-        if !operation.state.is_final() {
-            operation.rollouts.push(rollout.clone());
-            self.tx.update_operation(&operation).await?;
-        }
+        progress.follow(operation, &last_runs(&mut self.tx, [operation]).await?);
         Ok(())
     }
 }

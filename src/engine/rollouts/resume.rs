@@ -118,12 +118,16 @@ impl Change<'_> {
             }
             if let Some(step) = rollout.steps.get_mut(index) {
                 let operation = self
-                    .adopt(step.place.clone(), rollout.kind, id, &rollout.driver)
+                    .adopt(
+                        step.place.clone(),
+                        rollout.kind,
+                        id,
+                        &rollout.driver,
+                        &rollout.id,
+                    )
                     .await?;
-                // The run stays its author's, so canceling the rollout leaves it alone.
                 step.progress.is_shared = true;
-                self.enlist(operation, &rollout.id, &mut step.progress)
-                    .await?;
+                self.follow(&operation, &mut step.progress).await?;
                 adopted.push((run, step.waits_for.clone()));
             }
         }

@@ -158,11 +158,9 @@ async fn show(app: &App, visitor: &Visitor, id: &RolloutId, failure: Option<Fail
         ),
         fields: html! {},
     };
-    let notable = Vec::from_iter(it.steps.iter().filter(|step| {
-        !matches!(
-            step.state,
-            StepState::Pending | StepState::Succeeded | StepState::Skipped
-        )
+    let notable = Vec::from_iter(it.steps.iter().filter(|step| match step.state {
+        StepState::Pending => step.detail.is_some(),
+        state => !matches!(state, StepState::Succeeded | StepState::Skipped),
     }));
     let content = html! {
         div.title #title data-live {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rand::RngExt;
 
 use super::engine::Timer;
-use super::{Error, Origin, VersionId, WorkspaceId, World};
+use super::{Error, Origin, Status, VersionId, WorkspaceId, World};
 use crate::sim::{Commit, RunSpec};
 
 /// Simulated.
@@ -80,8 +80,14 @@ impl World {
 
     /// The version that a run gets when it names none. It may still be processing.
     pub(in crate::sim) fn latest_version(&self, path: &str) -> Result<&Version, Error> {
+        let was_applied = |version: &Version| {
+            let mut runs = self.runs_in(path);
+            runs.any(|run| run.version == version.id && run.status() == Status::Applied)
+        };
         self.versions_in(path)
-            .filter(|version| !version.speculative && !version.provisional)
+            .filter(|version| {
+                !version.speculative && (!version.provisional || was_applied(version))
+            })
             .rfind(|version| version.uploaded_at.is_some() || version.is_processing())
             .ok_or_else(|| Error::Invalid("Configuration version is missing".into()))
     }

@@ -4,6 +4,7 @@ mod hook;
 mod operations;
 pub mod postgres;
 mod process;
+mod proxy;
 pub mod python;
 mod receiver;
 pub mod relay;
@@ -17,6 +18,7 @@ pub use self::{
     hook::{Hook, example, sign},
     operations::{WEB, apply},
     process::{Finished, Process},
+    proxy::Exchange,
     receiver::{Received, Receiver, Response, SINK_SECRET, sink},
     rig::{ADMIN, QUICK, Reply, Rig, SECRET},
     stream::Stream,

@@ -100,6 +100,29 @@ impl Rig {
         in_time("a run in TFE", found).await
     }
 
+    /// Returns the id of the new rollout.
+    pub async fn start_rollout(&self, token: &str, request: Value) -> String {
+        let reply = self.post_as(token, "/v1/rollouts", request).await;
+        assert_eq!(reply.status, 201, "{}", reply.text);
+        reply.json["id"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits for the step of that number, from 0, and returns it.
+    pub async fn until_step(
+        &self,
+        rollout: &str,
+        number: usize,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Value {
+        let mut step = Value::Null;
+        eventually(rollout, async || {
+            step = self.get(&format!("/v1/rollouts/{rollout}")).await["steps"][number].take();
+            holds(&step)
+        })
+        .await;
+        step
+    }
+
     pub fn posts_to(&self, pattern: &str) -> usize {
         self.sim.count(&Requests::post(pattern))
     }

@@ -206,6 +206,28 @@ impl Rig {
         self.service.take().unwrap().finish().await
     }
 
+    /// Replaces `runbell.toml`, and waits for the reload to end with `result`.
+    pub async fn reload(&self, text: &str, result: &str) {
+        let series = format!(r#"reloads_total{{result="{result}"}}"#);
+        let before = self.metric(&series).await;
+        self.write_settings(text);
+        self.service().signal(Signal::HUP);
+        eventually("the reload", async || self.metric(&series).await > before).await;
+    }
+
+    pub fn write_settings(&self, text: &str) {
+        std::fs::write(self.home.path().join("runbell.toml"), text).unwrap();
+    }
+
+    /// Starts a service that takes the `keys` from this file, so that a reload can change them.
+    pub async fn with_file(text: &str, keys: &[&str]) -> Self {
+        let mut rig = Self::prepare(&Vec::from_iter(keys.iter().map(|key| (*key, "")))).await;
+        rig.set(&[("CONFIG", "runbell.toml")]);
+        rig.write_settings(text);
+        rig.serve().await;
+        rig
+    }
+
     pub async fn kill(&mut self) {
         self.stop(Signal::KILL).await;
     }

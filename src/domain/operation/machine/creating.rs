@@ -38,6 +38,7 @@ impl Machine<'_> {
             run: None,
             sweep_at: None,
             was_inspected: false,
+            last_failure: String::new(),
         });
         GO_ON
     }

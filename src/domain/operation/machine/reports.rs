@@ -10,8 +10,10 @@ use crate::domain::{
     time::TimeExt,
 };
 
-/// A workspace that has been deleted can never be searched for twins.
+/// For how long a look for twins that keeps failing is repeated.
 const SWEEP_PATIENCE: Duration = Duration::from_hours(24);
+/// Requests for one run that get no clear answer, and turn out to have made none.
+const MAX_UNCLEAR_ASKS: u32 = 10;
 
 impl Machine<'_> {
     pub(super) fn take(&mut self, report: Report) {
@@ -52,6 +54,7 @@ impl Machine<'_> {
             }
             Report::Unclear(cause) => self.settle(&cause),
             Report::Looked { marker, began_at } => self.looked(&marker.nonce, began_at),
+            Report::WorkspaceGone => self.workspace_gone(),
             Report::Inspected => {
                 self.edit_attempt(|attempt| attempt.was_inspected = true);
                 self.enter(Stage::Following);
@@ -116,7 +119,23 @@ impl Machine<'_> {
         self.enter(Stage::Settling);
         self.operation.detail = Some(format!("looking for the run, since {cause}"));
         let sweep_at = self.situation.now.plus(self.situation.settle_time);
-        self.edit_attempt(|attempt| attempt.sweep_at = Some(sweep_at));
+        self.edit_attempt(|attempt| {
+            attempt.sweep_at = Some(sweep_at);
+            attempt.last_failure = cause.to_owned();
+        });
+    }
+
+    fn workspace_gone(&mut self) {
+        for attempt in &mut self.operation.attempts {
+            attempt.sweep_at = None;
+        }
+        if self.operation.stage == Stage::Settling {
+            let workspace = &self.operation.place.workspace;
+            let cause = format!(
+                "{workspace} has been deleted, or runbell's TFE token may no longer see it"
+            );
+            self.end(Reason::Refused, cause);
+        }
     }
 
     fn looked(&mut self, nonce: &str, began_at: Timestamp) {
@@ -135,6 +154,15 @@ impl Machine<'_> {
             return self.back_off(Some(settled_at));
         }
         attempt.sweep_at = Some(self.situation.now.plus(self.situation.settle_time));
+        let is_last_try = attempt.asks >= MAX_UNCLEAR_ASKS;
+        let cause = format!(
+            "no run was created in {MAX_UNCLEAR_ASKS} tries: {}",
+            attempt.last_failure
+        );
         self.enter(Stage::Ready);
+        // The look that has just ended may have found the run.
+        if is_last_try && !self.adopt() {
+            self.end(Reason::Refused, cause);
+        }
     }
 }
