@@ -136,4 +136,7 @@ pub struct EventPage {
     pub events: Vec<Event>,
     /// Always set: pass it as `after` to go on from here.
     pub next: Cursor,
+    /// The log goes on after `next`. With a filter, that can be so after a page that is empty.
+    #[serde(default)]
+    pub more: bool,
 }

@@ -186,7 +186,7 @@ impl Rollout {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutsQuery {
-    /// At most 100. A token with a workspace limit can get fewer on a page that is not the last.
+    /// 100 by default and at most.
     #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
     /// The `next` of the page before.

@@ -32,6 +32,9 @@ pub struct Run {
     pub stale: bool,
     /// The run has made no progress for too long.
     pub stuck: bool,
+    /// TFE no longer knows the run, as when its workspace is deleted. Its outcome stays unknown.
+    #[serde(default)]
+    pub lost: bool,
     /// Null until the run has been read: webhooks do not say.
     pub plan_only: Option<bool>,
     /// Null until the run has been read: webhooks do not say.
@@ -92,6 +95,7 @@ impl Run {
             needs_person: run.needs_person(),
             stale: run.is_stale(),
             stuck: run.is_stuck(),
+            lost: run.is_lost(),
             plan_only: facts.kind.map(|kind| kind.plan_only),
             destroy: run.facts.is_destroy(),
             message: facts.message,
@@ -135,7 +139,7 @@ pub struct RunsQuery {
     /// Several are separated by commas.
     #[param(value_type = Option<String>)]
     pub phase: Several<Phase>,
-    /// Only runs that have ended, or only those that have not.
+    /// Only runs that have ended, or only those that are under way. A `lost` run is neither.
     #[serde(rename = "final")]
     pub is_final: Option<bool>,
     /// 100 by default; more than 1000 counts as 1000.

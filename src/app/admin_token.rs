@@ -54,7 +54,7 @@ fn cannot_use(path: &Path) -> String {
     )
 }
 
-pub fn admin() -> Caller {
+fn admin() -> Caller {
     Caller {
         name: "admin".to_owned(),
         via: Via::Api,

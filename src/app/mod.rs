@@ -40,11 +40,11 @@ pub async fn serve(settings_file: Option<&Path>) -> anyhow::Result<()> {
     let stop = stop_signal().context("cannot listen for signals")?;
     let hangups = hangups().context("cannot listen for signals")?;
     make_room();
-    let tfe_address = settings.tfe.address.clone();
+    let fixed = settings.fixed();
     let service = Service::start(settings).await?;
 
     let app = service.app.clone();
-    let reloads = hangups.for_each(|()| reload::reload(&app, settings_file, &tfe_address));
+    let reloads = hangups.for_each(|()| reload::reload(&app, settings_file, &fixed));
     service
         .run_until(select(pin!(stop), pin!(reloads)).map(drop))
         .await

@@ -1,13 +1,12 @@
-//! The settings that SIGHUP replaces: sinks, Slack, tokens and secrets.
+//! The settings that SIGHUP replaces: sinks, Slack, tokens, secrets and `read_only`.
 
 use std::{mem::take, path::Path, sync::Arc};
 
 use anyhow::ensure;
-use url::Url;
 
 use super::{admin_token, load_settings};
 use crate::{
-    config::{Database, Settings},
+    config::{Database, Fixed, Settings, Warning},
     engine::{Keys, Reloadable, Sink},
     http::App,
     sinks,
@@ -40,6 +39,10 @@ pub fn sinks(settings: &mut Settings) -> anyhow::Result<(Vec<Sink>, Option<Arc<S
 
 /// Takes them out of the settings, and does everything with them that can fail.
 pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Arc<Slack>>)> {
+    for Warning { key, problem, mend } in settings.warnings() {
+        tracing::warn!("{key}: {problem}; {mend}");
+    }
+    let depend_on_names = settings.has_workspace_limits();
     let (sinks, slack) = sinks(settings)?;
     if settings.tokens.is_empty() {
         settings
@@ -54,7 +57,11 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
         }
     }
     let reloadable = Reloadable {
-        keys: Keys::new(&settings.tfe.webhook_secrets, take(&mut settings.tokens))?,
+        keys: Keys::new(
+            &settings.tfe.webhook_secrets,
+            take(&mut settings.tokens),
+            depend_on_names,
+        )?,
         tfe_token: settings.tfe.token.take().map(|token| token.secret),
         organization_tokens: take(&mut settings.tfe.organization_tokens),
         sinks,
@@ -63,18 +70,26 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<(Reloadable, Option<Ar
     Ok((reloadable, slack))
 }
 
-pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, tfe_address: &Url) {
+/// `running` is what the service was started with.
+pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, running: &Fixed) {
     let reload = async {
         let mut settings = load_settings(file)?;
+        let changed = running.changed_keys(&settings.fixed());
         // The new host's token must not go to the old one.
         ensure!(
-            settings.tfe.address == *tfe_address,
+            !changed.contains(&"tfe.address"),
             "tfe.address: changing it takes a restart"
         );
         let (reloadable, new_slack) = prepare(&mut settings)?;
         engine.load(reloadable).await?;
         slack.send_replace(new_slack);
-        anyhow::Ok(())
+        if !changed.is_empty() {
+            tracing::warn!(
+                keys = changed.join(", "),
+                "these settings have changed, and take a restart"
+            );
+        }
+        anyhow::Ok(settings.read_only)
     };
     let outcome = reload.await;
     engine
@@ -82,10 +97,11 @@ pub async fn reload(App { engine, slack, .. }: &App, file: Option<&Path>, tfe_ad
         .reloads
         .count(if outcome.is_ok() { "ok" } else { "failed" });
     match outcome {
-        Ok(()) => {
+        Ok(read_only) => {
             tracing::info!(
                 file = %file.map_or("none; start with --config to use one".into(), Path::to_string_lossy),
-                "reloaded sinks, Slack, tokens and secrets; other settings take a restart"
+                read_only,
+                "reloaded sinks, Slack, tokens, secrets and read_only"
             )
         }
         Err(error) => tracing::error!(

@@ -54,6 +54,7 @@ impl Service {
             tfe,
             reloadable,
             settle_time: settings.settle_time,
+            names_interval: settings.names_interval,
             rules: settings.rules,
             sweep: settings.sweep,
             queue_size: settings.queue_size,
@@ -62,7 +63,9 @@ impl Service {
         let app = http::App {
             engine,
             slack: slack::Current::new(slack),
+            capacity: http::Capacity::new(max_connections(settings.max_connections)),
             read_timeout: settings.read_timeout,
+            write_timeout: settings.write_timeout,
             takes_token_in_link: settings.is_demo,
         };
         slack::spawn(&app.engine, &app.slack, &mut tasks);
@@ -102,6 +105,24 @@ impl Service {
         }
         Ok(())
     }
+}
+
+/// A quarter of the file descriptors, up to 512, is kept for the database, TFE and the sinks.
+fn max_connections(wanted: usize) -> usize {
+    #[cfg(unix)]
+    if let Some(descriptors) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current
+    {
+        let connections = (descriptors - (descriptors / 4).min(512)) as usize;
+        if connections < wanted {
+            tracing::warn!(
+                descriptors,
+                connections,
+                "the limit on open files allows fewer connections than http.max_connections"
+            );
+            return connections;
+        }
+    }
+    wanted
 }
 
 fn listen(key: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             // The service is there and the cursor is fixed; the stream brings the rest.
             break;
         }
-        if page.events.is_empty() {
+        if page.events.is_empty() && !page.more {
             return Ok(());
         }
     }

@@ -44,6 +44,7 @@ impl Exit {
             Phase::Errored => Self::Errored,
             Phase::Discarded | Phase::Canceled => Self::Stopped,
             _ if run.is_final => Self::UnknownEnd,
+            _ if run.lost => Self::Failure,
             _ => Self::NeedsPerson,
         }
     }

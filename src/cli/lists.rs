@@ -103,14 +103,22 @@ pub async fn runs(args: RunsArgs) -> anyhow::Result<()> {
 }
 
 pub async fn operations(OperationsArgs { state, filter }: OperationsArgs) -> anyhow::Result<()> {
-    let query = OperationsQuery {
+    let client = Client::new(&filter.options)?;
+    let mut query = OperationsQuery {
         organization: filter.organization,
         workspace: Several(filter.workspace),
         state: Several(state),
         limit: Some(filter.limit),
         cursor: None,
     };
-    let page = Client::new(&filter.options)?.operations(&query).await?;
+    let mut page = client.operations(&query).await?;
+    while page.next.is_some() && page.operations.len() < filter.limit as usize {
+        (query.cursor, query.limit) =
+            (page.next, Some(filter.limit - page.operations.len() as u32));
+        let more = client.operations(&query).await?;
+        page.operations.extend(more.operations);
+        page.next = more.next;
+    }
     if filter.options.json {
         return Ok(output::json(&page)?);
     }

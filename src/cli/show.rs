@@ -204,7 +204,8 @@ pub fn standing(run: &Run) -> String {
             run.phase.waits_for_a_person() && !run.needs_person,
             "decided",
         ),
-        (run.stale, "stale"),
+        (run.lost, "lost"),
+        (run.stale && !run.lost, "stale"),
         (run.stuck, "stuck"),
     ];
     let notes: Vec<_> = notes

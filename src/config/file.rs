@@ -76,14 +76,18 @@ pub enum LogLevel {
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub read_timeout: Interval,
+    pub write_timeout: Interval,
     pub queue_size: Scalar<u16>,
+    pub max_connections: Scalar<u32>,
 }
 
 impl Default for Http {
     fn default() -> Self {
         Self {
             read_timeout: Interval::seconds(10),
+            write_timeout: Interval::seconds(30),
             queue_size: Scalar(1024),
+            max_connections: Scalar(8192),
         }
     }
 }
@@ -131,6 +135,7 @@ pub struct Reconcile {
     pub watch_interval: Interval,
     pub stuck_after: Option<Interval>,
     pub sweep_interval: IntervalOrOff,
+    pub names_interval: IntervalOrOff,
     pub organizations: List<Organization>,
 }
 
@@ -143,6 +148,7 @@ impl Default for Reconcile {
             watch_interval: Interval::seconds(3),
             stuck_after: None,
             sweep_interval: IntervalOrOff(None),
+            names_interval: IntervalOrOff(Some(Interval::seconds(10 * 60).0)),
             organizations: List::default(),
         }
     }

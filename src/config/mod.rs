@@ -5,6 +5,7 @@
 mod credentials;
 mod file;
 mod resolve;
+mod review;
 mod sinks;
 mod slack;
 mod source;
@@ -24,6 +25,7 @@ use url::Url;
 
 pub use self::{
     file::{LogFormat, LogLevel},
+    review::{Fixed, Warning},
     sinks::{Destination, Http, Nats, Sink, Start},
     slack::{Route, Slack},
     source::{Environment, read_table},
@@ -59,6 +61,9 @@ pub struct Settings {
     pub log_level: LogLevel,
     /// How long a client may take over a request's headers, and again over its body.
     pub read_timeout: Duration,
+    /// How long a client may take no byte of an answer.
+    pub write_timeout: Duration,
+    pub max_connections: usize,
     /// Webhooks that may wait for a commit.
     pub queue_size: usize,
     pub tfe: Tfe,
@@ -67,6 +72,8 @@ pub struct Settings {
     /// How long to look for a run whose creation had no clear answer.
     pub settle_time: Duration,
     pub sweep: Sweep,
+    /// Between looks for workspaces that were renamed while they were quiet.
+    pub names_interval: Option<Duration>,
     /// Empty means that the admin token in `admin_token_file` is the only one.
     pub tokens: Vec<Token>,
     pub admin_token_file: PathBuf,
@@ -127,6 +134,21 @@ pub struct Token {
 impl Settings {
     pub fn load(path: Option<&Path>, environment: &Environment) -> Result<Self, Error> {
         resolve::settings(source::read(path, environment)?, environment)
+    }
+
+    /// Whether anybody's rights depend on what a workspace is called.
+    pub fn has_workspace_limits(&self) -> bool {
+        let in_slack = |slack: &Slack| {
+            let of_routes = slack.routes.iter().map(|it| &it.filter.workspaces);
+            slack
+                .approvers
+                .iter()
+                .map(|it| &it.workspaces)
+                .chain(of_routes)
+                .any(|it| !it.is_empty())
+        };
+        self.tokens.iter().any(|it| it.caller.is_limited())
+            || self.slack.as_ref().is_some_and(in_slack)
     }
 
     /// Where TFE is to post.

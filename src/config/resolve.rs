@@ -46,6 +46,11 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         "http.queue_size",
         "make it at least 1",
     )?;
+    require(
+        (16..=1_000_000).contains(&file.http.max_connections.0),
+        "http.max_connections",
+        "write a number from 16 to 1000000",
+    )?;
     let listen = file.listen.map_or(default_listen, |listen| listen.0);
     let hooks_listen = file.hooks_listen.map(|listen| listen.0);
     require(
@@ -70,6 +75,8 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         log_format: file.log.format,
         log_level: file.log.level,
         read_timeout: file.http.read_timeout.0,
+        write_timeout: file.http.write_timeout.0,
+        max_connections: file.http.max_connections.0 as usize,
         queue_size: file.http.queue_size.0.into(),
         tfe: tfe(file.tfe, environment)?,
         read_only: file.read_only.is_some_and(|it| it.0),
@@ -79,6 +86,7 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
             pace: pace(&file.reconcile)?,
             retention: or(file.retention, DEFAULT_RETENTION),
         },
+        names_interval: file.reconcile.names_interval.0,
         sweep: Sweep {
             interval: file.reconcile.sweep_interval.0,
             organizations: file.reconcile.organizations.0,

@@ -83,9 +83,15 @@ impl Caller {
     }
 
     pub fn sees(&self, workspace: &Workspace) -> bool {
-        let matches = |patterns: &Vec<WorkspacePattern>| {
-            patterns.iter().any(|pattern| pattern.matches(workspace))
-        };
-        self.workspaces.as_ref().is_none_or(matches)
+        is_within(self.workspaces.as_deref(), workspace)
     }
+
+    pub fn is_limited(&self) -> bool {
+        self.workspaces.is_some()
+    }
+}
+
+/// No `limit` means every workspace.
+pub fn is_within(limit: Option<&[WorkspacePattern]>, workspace: &Workspace) -> bool {
+    limit.is_none_or(|patterns| patterns.iter().any(|it| it.matches(workspace)))
 }

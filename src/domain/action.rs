@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    access::{Scope, Via},
+    access::{Scope, Via, is_within},
     details::Check,
     figures::Guards,
+    glob::WorkspacePattern,
     names::{OperationId, RequestId, RunId},
     run::{Run, Snapshot},
     status::{Phase, Status},
@@ -115,6 +116,9 @@ pub struct Request {
     pub seen: Option<Status>,
     /// Only a read tells whether the run is a destroy, so this right is checked then.
     pub may_destroy: bool,
+    /// Its maker's workspaces, checked against the name that the read gives. `None` means all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspaces: Option<Vec<WorkspacePattern>>,
     pub guards: Guards,
     /// The operation that waits for the outcome.
     pub operation: Option<OperationId>,
@@ -142,6 +146,9 @@ pub enum Refusal {
     NotAllowed(String),
     #[error("this is a destroy run, so confirming it also needs the `destroy` scope")]
     NeedsDestroyScope,
+    /// Also for a run outside the maker's workspaces, so as not to reveal that it exists.
+    #[error("no run {0} is known in the workspaces that this token may see")]
+    NotFound(RunId),
     #[error("{0}")]
     Guard(String),
     /// Asking again will not help.
@@ -176,6 +183,7 @@ impl Request {
             comment: None,
             seen: None,
             may_destroy: false,
+            workspaces: None,
             guards: Guards::default(),
             operation: None,
             made_at: now,
@@ -204,6 +212,9 @@ impl Request {
         checks: &[Check],
         now: Timestamp,
     ) -> Result<Decision, Refusal> {
+        if !is_within(self.workspaces.as_deref(), &run.workspace) {
+            return Err(Refusal::NotFound(run.id.clone()));
+        }
         let action = match self.wish {
             Wish::Do(action) => action,
             _ if fresh.flags.discardable => Action::Discard,

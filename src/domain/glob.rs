@@ -39,6 +39,11 @@ impl TypePattern {
 }
 
 impl WorkspacePattern {
+    /// As in `prod-*`, whose author most likely meant workspaces.
+    pub fn lacks_organization(&self) -> bool {
+        !self.0.contains('/') && !self.0.starts_with('*')
+    }
+
     pub fn may_match_in(&self, organization: &Organization) -> bool {
         let pattern = self.0.to_lowercase();
         let start = pattern.split('*').next().unwrap_or_default();
@@ -47,7 +52,13 @@ impl WorkspacePattern {
     }
 
     pub fn matches(&self, workspace: &Workspace) -> bool {
-        matches(&self.0.to_lowercase(), &workspace.key())
+        self.key_matcher()(&workspace.key())
+    }
+
+    /// For trying it on many workspaces' keys.
+    pub fn key_matcher(&self) -> impl Fn(&str) -> bool + use<> {
+        let pattern = self.0.to_lowercase();
+        move |key| matches(&pattern, key)
     }
 }
 
@@ -59,6 +70,12 @@ pub struct WorkspaceFilter {
     pub asked: Vec<WorkspacePattern>,
     /// What the caller may see; `None` means all.
     pub allowed: Option<Vec<WorkspacePattern>>,
+}
+
+impl WorkspaceFilter {
+    pub fn admits_all(&self) -> bool {
+        self.organization.is_none() && self.asked.is_empty() && self.allowed.is_none()
+    }
 }
 
 fn matches(pattern: &str, text: &str) -> bool {

@@ -220,6 +220,13 @@ impl Workspace {
     pub fn key(&self) -> String {
         self.to_string().to_lowercase()
     }
+
+    /// Takes the `current` name, unless that differs in case alone.
+    pub fn follow_rename(&mut self, current: Option<Self>) {
+        if let Some(current) = current.filter(|it| it != self && it.key() != self.key()) {
+            *self = current;
+        }
+    }
 }
 
 impl FromStr for Workspace {

@@ -18,8 +18,7 @@ pub enum Attention {
 impl Run {
     pub fn attention(&self) -> Option<Attention> {
         match self {
-            _ if self.is_final() => None,
-            _ if self.is_lost() => Some(Attention::Stuck),
+            _ if self.is_final() || self.is_lost() => None,
             _ if self.needs_person() => Some(Attention::Person),
             _ if self.is_stuck() => Some(Attention::Stuck),
             _ => Some(Attention::AtWork),

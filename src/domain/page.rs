@@ -45,14 +45,3 @@ pub struct Page<T> {
     pub items: Vec<T>,
     pub next: Option<PageStart>,
 }
-
-impl<T> Page<T> {
-    /// Makes a page from a query for `limit + 1` items; the extra one proves that more follow.
-    pub fn cut(mut items: Vec<T>, limit: usize, place: impl Fn(&T) -> (Timestamp, String)) -> Self {
-        let has_more = items.len() > limit;
-        items.truncate(limit);
-        let last = items.last().filter(|_| has_more);
-        let next = last.map(place).map(|(time, id)| PageStart { time, id });
-        Self { items, next }
-    }
-}

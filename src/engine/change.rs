@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::to_raw_value;
 
-use super::{Engine, Error, Result};
+use super::{Engine, Error, Result, names::Names};
 use crate::{
     api,
     domain::{
         event::EventType,
-        names::{RunId, Workspace},
+        names::{RunId, Workspace, WorkspaceId},
+        naming::Evidence,
         run::{Observation, Run, Source, advance},
         status::{Phase, Status},
     },
@@ -23,6 +24,7 @@ pub struct Change<'a> {
     pub tx: Tx,
     pub now: Timestamp,
     runs: BTreeMap<RunId, Tracked>,
+    names: Names,
     events: Vec<NewEvent>,
     moves: Vec<Move>,
     jobs: BTreeSet<Job>,
@@ -44,14 +46,6 @@ impl Tracked {
         self.current
             .as_ref()
             .filter(|run| run.may_have_applied() && !had)
-    }
-
-    fn newly_renamed(&self) -> Option<&Run> {
-        self.current.as_ref().filter(|run| {
-            self.stored
-                .as_ref()
-                .is_some_and(|it| it.workspace != run.workspace)
-        })
     }
 
     fn newly_final(&self) -> Option<&Run> {
@@ -99,6 +93,7 @@ impl<'a> Change<'a> {
             tx,
             now: Timestamp::now(),
             runs: BTreeMap::new(),
+            names: Names::default(),
             events: Vec::new(),
             moves: Vec::new(),
             jobs: BTreeSet::new(),
@@ -143,9 +138,46 @@ impl<'a> Change<'a> {
         Ok(())
     }
 
+    /// Fetches in one query the names that are about to be learnt.
+    pub async fn load_names(&mut self, ids: Vec<&WorkspaceId>) -> Result<()> {
+        self.names.load(&mut self.tx, ids).await
+    }
+
+    /// Takes in what a workspace is said to be called, and returns what it is called now.
+    pub async fn learn_name(
+        &mut self,
+        id: &WorkspaceId,
+        claimed: &Workspace,
+        evidence: Evidence,
+    ) -> Result<Workspace> {
+        self.load_names(vec![id]).await?;
+        let (current, is_renamed) = self.names.learn(id, claimed, evidence, self.now);
+        if is_renamed {
+            let held = self
+                .runs
+                .values_mut()
+                .flat_map(|it| [&mut it.stored, &mut it.current])
+                .flatten();
+            for run in held.filter(|run| run.facts.workspace_id == *id) {
+                run.workspace = current.clone();
+            }
+        }
+        Ok(current)
+    }
+
     /// Returns whether the run is tracked afterwards.
-    pub async fn observe(&mut self, id: &RunId, observation: Observation) -> Result<bool> {
+    pub async fn observe(&mut self, id: &RunId, mut observation: Observation) -> Result<bool> {
         self.load([id]).await?;
+        if let Some((workspace_id, workspace, evidence)) = observation.naming_mut() {
+            // A run never moves to another workspace.
+            let own = self
+                .run(id)
+                .await?
+                .map(|run| run.facts.workspace_id.clone());
+            *workspace = self
+                .learn_name(own.as_ref().unwrap_or(workspace_id), workspace, evidence)
+                .await?;
+        }
         let tracked = self.runs.entry(id.clone()).or_default();
         let source = observation.source();
         tracked.was_read |= source == Some(Source::Read);
@@ -169,6 +201,7 @@ impl<'a> Change<'a> {
                 kind,
                 id.as_str(),
                 Some(&run.workspace),
+                Some(&run.facts.workspace_id),
                 &api::Run {
                     action,
                     ..api::Run::summary(&run)
@@ -193,13 +226,17 @@ impl<'a> Change<'a> {
         kind: EventType,
         subject: &str,
         workspace: Option<&Workspace>,
+        workspace_id: Option<&WorkspaceId>,
         data: &impl Serialize,
     ) -> Result<()> {
-        self.events.push(new_event(kind, subject, workspace, data)?);
+        self.events
+            .push(new_event(kind, subject, workspace, workspace_id, data)?);
         Ok(())
     }
 
     pub async fn commit(mut self) -> Result<()> {
+        // First, so that the runs that are loaded next have these names.
+        self.names.save(&mut self.tx).await?;
         self.suspect_overtaken_runs().await?;
 
         let changed = self.runs.values().filter(|it| it.current != it.stored);
@@ -212,9 +249,6 @@ impl<'a> Change<'a> {
             .add_organizations(&Vec::from_iter(organizations))
             .await?;
         self.tx.save_runs(&changed).await?;
-        for run in Vec::from_iter(self.runs.values().flat_map(Tracked::newly_renamed)) {
-            self.tx.refile_run(run).await?;
-        }
         self.tx
             .note_applies(
                 &Vec::from_iter(self.runs.values().flat_map(Tracked::newly_applying)),
@@ -258,6 +292,7 @@ impl<'a> Change<'a> {
         announce(self.engine, &changed, &self.events, &self.moves);
         let signals = &self.engine.signals;
         signals.wake(log_grew, &subjects);
+        self.engine.disputed_names.add(self.names.disputed);
         for job in &self.jobs {
             signals.jobs(job.kind).set(self.now);
         }
@@ -306,12 +341,14 @@ fn new_event(
     kind: EventType,
     subject: &str,
     workspace: Option<&Workspace>,
+    workspace_id: Option<&WorkspaceId>,
     data: &impl Serialize,
 ) -> Result<NewEvent> {
     Ok(NewEvent {
         kind,
         subject: subject.to_owned(),
         workspace: workspace.cloned(),
+        workspace_id: workspace_id.cloned(),
         data: to_raw_value(data)?,
     })
 }

@@ -40,6 +40,7 @@ impl Engine {
             .map(|run| (run.run_id.clone(), Observation::read(run, None)));
         self.record(reads.collect()).await?;
         let mut runs = self.store.read().runs(&Vec::from_iter(&ids)).await?;
+        runs.retain(|run| caller.sees(&run.workspace));
         runs.sort_by_key(|run| run.facts.created_at);
         Ok(api::CommitRuns {
             runs: runs.iter().map(api::Run::summary).collect(),

@@ -41,8 +41,11 @@ pub struct Kept {
 impl Engine {
     pub async fn details(&self, caller: &Caller, id: &RunId) -> Result<Details> {
         require(caller, Scope::Read)?;
-        let run = self.known_run(caller, id).await?;
-        promptly(self.explain(run, Priority::Person)).await
+        let run = self.current_run(caller, id).await?;
+        let details = promptly(self.explain(run, Priority::Person)).await?;
+        // The read may have shown a rename.
+        self.known_run(caller, id).await?;
+        Ok(details)
     }
 
     /// For a message about the run, which goes out with or without them.

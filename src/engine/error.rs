@@ -55,15 +55,25 @@ pub enum Error {
     Tfe(#[from] tfe::Error),
     #[error("too many webhooks are waiting for a commit")]
     Overloaded,
+    #[error("the database refuses to store this: {0}")]
+    Unstorable(String),
     #[error("the database is not taking writes")]
     NotCommitted,
-    #[error("the database cannot be reached")]
+    #[error("{}", describe(.0))]
     Store(#[from] store::Error),
     #[error("the service is shutting down")]
     Stopping,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// The details of an outage can name hosts and users, so they go to the log alone.
+fn describe(error: &store::Error) -> String {
+    match error.is_outage() {
+        true => "the database cannot be reached".to_owned(),
+        false => format!("the database failed: {error}"),
+    }
+}
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {

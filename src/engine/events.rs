@@ -12,8 +12,13 @@ use crate::{
         event::Cursor,
         glob::WorkspaceFilter,
     },
-    store::{EventFilter, StoredEvent},
+    store::{EventFilter, MAX_PAGE_BYTES, PageSize, StoredEvent},
 };
+
+/// A reader this close to the end of the log costs too little to wait for a turn to scan.
+const NEARLY_CAUGHT_UP: i64 = 1000;
+/// A stream keeps its page until the client has taken it.
+const STREAM_PAGE_BYTES: usize = 32 << 10;
 
 impl Engine {
     pub async fn events(
@@ -21,8 +26,17 @@ impl Engine {
         caller: &Caller,
         query: &api::EventsQuery,
     ) -> Result<api::EventPage> {
+        self.read_events(caller, query, MAX_PAGE_BYTES).await
+    }
+
+    async fn read_events(
+        &self,
+        caller: &Caller,
+        query: &api::EventsQuery,
+        bytes: usize,
+    ) -> Result<api::EventPage> {
         require(caller, Scope::Read)?;
-        let limit = page_size(query.limit, 1000)?;
+        let rows = page_size(query.limit, 1000)?;
         let filter = EventFilter {
             workspaces: WorkspaceFilter {
                 organization: query.organization.clone(),
@@ -49,10 +63,16 @@ impl Engine {
             return Ok(api::EventPage {
                 events: Vec::new(),
                 next: after,
+                more: false,
             });
         }
 
-        let events = reader.events(&filter, after, bounds.last, limit).await?;
+        if bounds.last.0 - after.0 > NEARLY_CAUGHT_UP {
+            reader = self.store.scan().await?;
+        }
+        let (events, next) = reader
+            .events(&filter, after, bounds.last, PageSize { rows, bytes })
+            .await?;
         // The log has no gaps, so only a page that starts later can have lost events to
         // retention. That may have run since the bounds were read.
         let follows_on = events
@@ -67,9 +87,9 @@ impl Engine {
                 });
             }
         }
-        let last_of_full_page = events.last().filter(|_| events.len() == limit);
         Ok(api::EventPage {
-            next: last_of_full_page.map_or(bounds.last, |last| last.cursor),
+            next,
+            more: next < bounds.last,
             events: events
                 .into_iter()
                 .map(|event| self.publish(event))
@@ -108,12 +128,14 @@ impl Engine {
     ) -> Result<Vec<api::Event>> {
         let mut grew = self.signals.log.subscribe();
         loop {
-            let page = self.events(caller, query).await?;
+            let page = self.read_events(caller, query, STREAM_PAGE_BYTES).await?;
             query.after = Some(After::Cursor(page.next));
             if !page.events.is_empty() {
                 return Ok(page.events);
             }
-            grew.changed().await.map_err(|_| Error::Stopping)?;
+            if !page.more {
+                grew.changed().await.map_err(|_| Error::Stopping)?;
+            }
         }
     }
 

@@ -13,8 +13,8 @@ use crate::{
     api::{self, Outcome},
     domain::{
         access::{Caller, Scope},
-        page::Page,
         run::{Notification, Observation},
+        text::cut,
     },
     store::UnreadableWebhook,
     tfe::webhook,
@@ -22,14 +22,18 @@ use crate::{
 
 /// A database that hangs must end in a 503, as one that fails does.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+/// Each entry gets a copy of the body's text, which has been cut to less than this.
+const MAX_ENTRY_BYTES: usize = 24 << 10;
+/// A parser's message can quote the body.
+const MAX_REASON: usize = 500;
 
 impl Engine {
-    pub async fn receive(&self, signature: Option<&[u8]>, body: &[u8]) -> Result<Outcome> {
+    pub async fn receive(&self, signature: Option<&[u8]>, body: Vec<u8>) -> Result<Outcome> {
         let secret = self
             .keys
             .borrow()
             .webhooks
-            .verify(signature, body)
+            .verify(signature, &body)
             .inspect_err(|refusal| {
                 self.metrics.webhooks.count(<&str>::from(refusal));
                 tracing::warn!("refused a webhook: {refusal}");
@@ -51,12 +55,12 @@ impl Engine {
         outcome.inspect_err(|_| self.health.note_deafness())
     }
 
-    async fn take(&self, body: &[u8]) -> Result<Outcome> {
+    async fn take(&self, body: Vec<u8>) -> Result<Outcome> {
         let webhook::Contents {
             notifications,
             notices,
             fault,
-        } = webhook::parse(body);
+        } = webhook::parse(&body);
         if notifications.is_empty() && notices.is_empty() && fault.is_none() {
             tracing::info!("TFE verified a notification configuration");
             return Ok(Outcome::Verified);
@@ -64,28 +68,34 @@ impl Engine {
         let run = notifications.first().map(|it| it.run_id.clone());
         let observation =
             |it: Notification| (it.run_id.clone(), Observation::Webhook(Box::new(it)));
+        let weight = (notifications.len() + notices.len()) * body.len().min(MAX_ENTRY_BYTES);
+        let reason = fault.map(|fault| cut(&fault.to_string(), MAX_REASON));
+        let unreadable = reason.clone().map(move |reason| UnreadableWebhook {
+            digest: hex::encode(Sha256::digest(&body)),
+            received_at: Timestamp::now(),
+            reason,
+            body,
+        });
+        let weight = weight + unreadable.as_ref().map_or(0, |it| it.body.len());
         let input = Input {
             observations: notifications.into_iter().map(observation).collect(),
             notices,
-            unreadable: fault.as_ref().map(|fault| UnreadableWebhook {
-                digest: hex::encode(Sha256::digest(body)),
-                received_at: Timestamp::now(),
-                reason: fault.to_string(),
-                body: body.to_vec(),
-            }),
+            unreadable,
         };
 
-        Ok(match (self.record_webhook(input).await?, fault, run) {
-            (_, Some(fault), _) => {
-                tracing::warn!(reason = %fault, "kept an unreadable webhook; see `runbell unreadable`");
-                Outcome::Unreadable
-            }
-            (0, None, Some(run)) => {
-                tracing::warn!(%run, "ignored a webhook that is older than retention");
-                Outcome::TooOld
-            }
-            _ => Outcome::Accepted,
-        })
+        Ok(
+            match (self.record_webhook(input, weight).await?, reason, run) {
+                (_, Some(reason), _) => {
+                    tracing::warn!(%reason, "kept an unreadable webhook; see `runbell unreadable`");
+                    Outcome::Unreadable
+                }
+                (0, None, Some(run)) => {
+                    tracing::warn!(%run, "ignored a webhook that is older than retention");
+                    Outcome::TooOld
+                }
+                _ => Outcome::Accepted,
+            },
+        )
     }
 
     pub async fn unreadable_webhooks(
@@ -95,12 +105,12 @@ impl Engine {
     ) -> Result<api::UnreadablePage> {
         require_everywhere(caller, Scope::Read)?;
         let limit = page_size(query.limit, 100)?;
-        let kept = self
+        let page = self
             .store
-            .read()
-            .unreadable_webhooks(query.cursor.as_ref(), limit + 1)
+            .scan()
+            .await?
+            .unreadable_webhooks(query.cursor.as_ref(), limit)
             .await?;
-        let page = Page::cut(kept, limit, |it| (it.received_at, it.digest.clone()));
         let webhooks = page.items.into_iter().map(|it| api::UnreadableWebhook {
             id: it.digest,
             received_at: it.received_at,

@@ -11,8 +11,9 @@ use crate::{
     api,
     config::Token,
     domain::{
-        access::{Caller, Scope},
+        access::{Actor, Caller, Scope},
         names::Organization,
+        operation::{Kind, Operation},
     },
     store::JobKind,
     tfe::signature::Verifier,
@@ -33,17 +34,21 @@ pub struct Keys {
     pub(super) webhooks: Verifier,
     /// Digests, so that a comparison takes the same time whatever a token's length.
     pub(super) tokens: Vec<([u8; 32], Caller)>,
+    /// Some token or Slack rule is limited to certain workspaces.
+    pub(super) depend_on_names: bool,
 }
 
 impl Keys {
     pub fn new(
         webhook_secrets: &[SecretString],
         tokens: Vec<Token>,
+        depend_on_names: bool,
     ) -> std::result::Result<Self, hmac::digest::InvalidLength> {
         let entry = |token: Token| (digest(token.secret.expose_secret()), token.caller);
         Ok(Self {
             webhooks: Verifier::new(webhook_secrets)?,
             tokens: tokens.into_iter().map(entry).collect(),
+            depend_on_names,
         })
     }
 }
@@ -92,6 +97,34 @@ impl Engine {
                     .await,
             )
         }
+    }
+
+    /// Why the operation may no longer confirm its run, if so. A token goes by its name, so a new
+    /// secret changes nothing.
+    pub(super) fn lost_right_to_confirm(&self, operation: &Operation) -> Option<String> {
+        let keys = self.keys.borrow();
+        let mut objections = operation.requesters().map(|Actor { name, .. }| {
+            let mut callers = keys.tokens.iter().map(|(_, caller)| caller);
+            let Some(caller) = callers.find(|it| it.name == name) else {
+                return Some(format!(
+                    "the token `{name}` that asked for it has been removed"
+                ));
+            };
+            let needed = [
+                Some(Scope::Approve),
+                (operation.spec.kind == Kind::Destroy).then_some(Scope::Destroy),
+            ];
+            let workspace = &operation.place.workspace;
+            let may_confirm =
+                needed.into_iter().flatten().all(|it| caller.has(it)) && caller.sees(workspace);
+            (!may_confirm).then(|| {
+                format!(
+                    "the token `{name}` that asked for it may no longer confirm it in {workspace}"
+                )
+            })
+        });
+        let first = objections.next()??;
+        objections.all(|it| it.is_some()).then_some(first)
     }
 
     /// All or nothing: the one step that can fail comes first.

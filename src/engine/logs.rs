@@ -36,9 +36,13 @@ impl Engine {
         query: LogQuery,
     ) -> Result<LogPart> {
         require(caller, Scope::Read)?;
-        let run = self.known_run(caller, id).await?;
+        // Whoever follows a log has the name checked by the read of its source.
+        let run = match query.offset {
+            0 => self.current_run(caller, id).await?,
+            _ => self.known_run(caller, id).await?,
+        };
         let session = self.session(run.workspace.organization(), Priority::Person)?;
-        promptly(async {
+        let part = promptly(async {
             if kind == LogKind::Policy {
                 return self.policy_log(session, run, query.offset).await;
             }
@@ -51,7 +55,9 @@ impl Engine {
                 done: chunk.is_last || (run.is_final() && chunk.size() == 0),
             })
         })
-        .await
+        .await?;
+        self.known_run(caller, id).await?;
+        Ok(part)
     }
 
     /// It comes in one piece, once the checks have stopped.

@@ -50,7 +50,9 @@ pub struct Metrics {
     pub run_moves: Counters,
     pub run_checks: Counters,
     pub unknown_statuses: Counter,
+    pub unreadable_records: Gauge,
     pub responses: Counters,
+    pub waiting_clients: Gauge,
     unfinished_runs: Family<[(&'static str, &'static str); 1], Gauge>,
     pub reloads: Counters,
     pub slack_requests: Counters,
@@ -107,7 +109,17 @@ impl Metrics {
                 Counter::default(),
                 "Times that a run entered a status that runbell does not know",
             ),
+            unreadable_records: it.add(
+                "unreadable_records",
+                Gauge::default(),
+                "Stored records that could not be read, and were set aside",
+            ),
             responses: it.counters("http_responses", "code", "Answers sent"),
+            waiting_clients: it.add(
+                "waiting_clients",
+                Gauge::default(),
+                "Long polls and event streams that are open",
+            ),
             unfinished_runs: it.add(
                 "unfinished_runs",
                 Family::default(),

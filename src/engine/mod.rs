@@ -20,6 +20,8 @@ mod keys;
 mod ledger;
 mod logs;
 mod metrics;
+mod names;
+mod notices;
 mod operations;
 mod overview;
 mod reconciler;
@@ -37,7 +39,7 @@ use std::{
 };
 
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Semaphore, mpsc, watch},
     task::JoinSet,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -54,8 +56,8 @@ pub use self::{
 use self::{health::Health, signals::Signals};
 use crate::{
     config::Sweep,
-    domain::{names::Organization, run::Rules},
-    store::{self, JobKind, Store},
+    domain::{access::Caller, names::Organization, run::Rules},
+    store::{self, JobKind, Store, Table},
     tfe::{self, Priority, Session},
 };
 
@@ -75,6 +77,7 @@ pub struct Parts {
     pub rules: Rules,
     pub sweep: Sweep,
     pub settle_time: Duration,
+    pub names_interval: Option<Duration>,
     pub queue_size: usize,
 }
 
@@ -91,9 +94,13 @@ pub struct Engine {
     details: details::Cache,
     projects: delivery::Projects,
     logs: logs::Cache,
+    disputed_names: names::Disputed,
     /// The workers that finish their jobs at shutdown.
     workers: TaskTracker,
     queue: mpsc::Sender<tracker::Job>,
+    queued_bytes: Arc<Semaphore>,
+    /// Rollouts are worked out one at a time, off the async threads.
+    resolving: Arc<Semaphore>,
     signals: Signals,
     health: Health,
     /// Signed webhooks that are not in the stored counts yet.
@@ -123,8 +130,11 @@ impl Engine {
             details: details::cache(),
             projects: delivery::Projects::new(4096),
             logs: logs::cache(),
+            disputed_names: names::Disputed::default(),
             workers: TaskTracker::new(),
             queue,
+            queued_bytes: Arc::new(Semaphore::new(tracker::MAX_QUEUED_BYTES)),
+            resolving: Arc::new(Semaphore::new(1)),
             signals: Signals::default(),
             health: Health::default(),
             untallied_webhooks: AtomicUsize::new(0),
@@ -135,6 +145,11 @@ impl Engine {
         tasks.spawn(tracker::run(engine.clone(), inputs));
 
         tasks.spawn(retention::run(engine.clone()));
+        tasks.spawn(engine.store.clone().keep_setting_aside());
+        tasks.spawn(names::keep_settling_disputes(engine.clone()));
+        if let Some(interval) = parts.names_interval {
+            tasks.spawn(names::keep_listing(engine.clone(), interval));
+        }
         if engine.store.is_shared() {
             tasks.spawn(wakeups::run(engine.clone()));
         } else {
@@ -159,6 +174,23 @@ impl Engine {
         session.ok_or_else(|| Error::NoTfeToken(organization.to_string()))
     }
 
+    /// Why `id` was not found. Whose an unreadable record is cannot be told, so a limited caller hears nothing of one.
+    async fn not_found(&self, caller: &Caller, table: Table, what: &str, id: &str) -> Error {
+        let is_set_aside = !caller.is_limited()
+            && self
+                .store
+                .read()
+                .is_set_aside(table, id)
+                .await
+                .unwrap_or(false);
+        Error::NotFound(match is_set_aside {
+            true => format!(
+                "the record of {id} cannot be read, and has been set aside; see `runbell doctor`"
+            ),
+            false => format!("no {what} {id} is known in the workspaces that this token may see"),
+        })
+    }
+
     fn require_writes(&self) -> Result<()> {
         if self.tfe.is_read_only() {
             return Err(tfe::Error::ReadOnly.into());
@@ -174,7 +206,7 @@ impl Engine {
         if !self.health.can_commit() {
             return Err(Error::NotCommitted);
         }
-        let answer = tokio::time::timeout(PROBE_PATIENCE, self.store.read().log_bounds()).await;
+        let answer = tokio::time::timeout(PROBE_PATIENCE, self.store.probe().log_bounds()).await;
         let answer = answer.unwrap_or(Err(store::Error::Silent));
         answer.inspect_err(|_| self.health.note_deafness())?;
         Ok(())
@@ -182,8 +214,11 @@ impl Engine {
 
     pub async fn render_metrics(&self) -> String {
         // Without the database the counters matter all the more, so the gauges just go stale.
-        let mut reader = self.store.read();
         let gauges = async {
+            let mut reader = self.store.scan().await?;
+            self.metrics
+                .unreadable_records
+                .set(reader.count_set_aside().await?);
             let counts = reader.count_unfinished_runs().await?;
             self.metrics.set_unfinished_runs(&counts);
             self.metrics.set_sinks(&self.sink_reports().await?);

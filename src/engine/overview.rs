@@ -83,7 +83,7 @@ impl Engine {
         let (search, now, mut reader) = (
             question.for_caller(caller),
             Timestamp::now(),
-            self.store.read(),
+            self.store.scan().await?,
         );
         let listed = |(runs, total): (Vec<Run>, _)| Listed {
             items: runs.iter().map(api::Run::summary).collect(),
@@ -110,7 +110,7 @@ impl Engine {
         start: Option<&PageStart>,
     ) -> Result<Found> {
         require(caller, Scope::Read)?;
-        let (search, mut reader) = (question.for_caller(caller), self.store.read());
+        let (search, mut reader) = (question.for_caller(caller), self.store.scan().await?);
         let page = reader.search_runs(&search, phase, start, PAGE).await?;
         Ok(Found {
             runs: page.items.iter().map(api::Run::summary).collect(),

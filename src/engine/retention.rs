@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{Engine, Result, change::Change, idempotency::REPLAY_TIME};
-use crate::domain::time::TimeExt;
+use crate::domain::{rollout::VARIABLES_LIFETIME, time::TimeExt};
 
 /// Rows per transaction: few enough that a webhook hardly waits behind one.
 const BATCH: usize = 500;
@@ -37,14 +37,17 @@ async fn prune(engine: &Engine) -> Result<()> {
             tx.prune_runs(before, BATCH).await?,
             tx.prune_events(before, BATCH).await?,
             tx.prune_operations(before, BATCH).await?,
-            tx.prune_rollouts(before, BATCH).await?,
+            tx.prune_names(before, BATCH).await?,
             tx.prune_applies(before, BATCH).await?,
             tx.prune_requests(now.minus(REPLAY_TIME), BATCH).await?,
             tx.prune_memos(now, BATCH).await?,
         ];
+        let has_more_rollouts = tx.prune_rollout(before).await?
+            || tx.expire_variables(now.minus(VARIABLES_LIFETIME)).await?;
         tx.prune_webhooks(before, now).await?;
+        tx.prune_set_aside(before).await?;
         tx.commit().await?;
-        if removed.iter().all(|count| *count < BATCH) {
+        if !has_more_rollouts && removed.iter().all(|count| *count < BATCH) {
             return Ok(());
         }
     }

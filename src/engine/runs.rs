@@ -10,18 +10,16 @@ use crate::{
     api,
     domain::{
         access::{Caller, Scope},
+        action::Refusal,
         glob::WorkspaceFilter,
         names::RunId,
-        page::Page,
         run::{Observation, Run, Snapshot},
         time::TimeExt,
     },
-    store::RunFilter,
+    store::{RunFilter, Table},
     tfe::{self, Priority},
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// A waiter renews its interest this often, so that the reads stop soon after it leaves.
 const WATCH_RENEWAL: Duration = Duration::from_secs(5);
 
@@ -38,14 +36,12 @@ impl Engine {
             is_final: query.is_final,
         };
         let limit = page_size(query.limit, 1000)?;
-        let runs = self
+        let page = self
             .store
-            .read()
-            .list_runs(&filter, query.cursor.as_ref(), limit + 1)
+            .scan()
+            .await?
+            .list_runs(&filter, query.cursor.as_ref(), limit)
             .await?;
-        let page = Page::cut(runs, limit, |run| {
-            (run.facts.created_at, run.id.to_string())
-        });
         Ok(api::RunPage {
             runs: page.items.iter().map(api::Run::summary).collect(),
             next: page.next,
@@ -54,22 +50,23 @@ impl Engine {
 
     pub async fn run(&self, caller: &Caller, id: &RunId) -> Result<api::Run> {
         require(caller, Scope::Read)?;
-        let run = self
-            .stored_run(caller, id)
-            .await?
-            .ok_or_else(|| not_found(id))?;
-        Ok(api::Run::with_timeline(&run))
+        match self.stored_run(caller, id).await? {
+            Some(run) => Ok(api::Run::with_timeline(&run)),
+            None => Err(self
+                .not_found(caller, Table::Runs, "run", id.as_str())
+                .await),
+        }
     }
 
     pub async fn wait(
         &self,
         caller: &Caller,
         id: &RunId,
-        query: api::WaitQuery,
+        query: &api::WaitQuery,
+        deadline: Instant,
     ) -> Result<api::Waited> {
         require(caller, Scope::Read)?;
         let goal = query.until.unwrap_or_default();
-        let deadline = wait_deadline(query.timeout);
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         // Without an API token an untracked run stays so, but its first webhook may be on its way.
         // Boxed, so that thousands of waiters keep no room for a call to TFE.
@@ -128,6 +125,14 @@ impl Engine {
             .ok_or_else(|| not_found(id))
     }
 
+    /// Like [`Self::known_run`], by the name that TFE gives its workspace now.
+    pub(super) async fn current_run(&self, caller: &Caller, id: &RunId) -> Result<Run> {
+        if caller.is_limited() {
+            self.refresh_name_of(id).await?;
+        }
+        self.known_run(caller, id).await
+    }
+
     /// `None` if the run is not tracked; an error if it is and the caller may not see it.
     async fn stored_run(&self, caller: &Caller, id: &RunId) -> Result<Option<Run>> {
         match self.store.read().run(id).await? {
@@ -173,12 +178,6 @@ impl Engine {
     }
 }
 
-pub(super) fn wait_deadline(timeout: Option<api::Span>) -> Instant {
-    Instant::now() + timeout.map_or(DEFAULT_WAIT, |it| it.0).min(LONGEST_WAIT)
-}
-
 fn not_found(id: &RunId) -> Error {
-    Error::NotFound(format!(
-        "no run {id} is known in the workspaces that this token may see"
-    ))
+    Error::NotFound(Refusal::NotFound(id.clone()).to_string())
 }

@@ -5,26 +5,22 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::{Engine, Error, Result, change::Change};
+use super::{Engine, Error, Result, change::Change, notices};
 use crate::{
-    api::WorkspaceNotice,
-    domain::{
-        event::EventType,
-        names::RunId,
-        notice::{Notice, NoticeKind},
-        run::Observation,
-        time::TimeExt,
-    },
+    domain::{names::RunId, notice::Notice, run::Observation},
     store::UnreadableWebhook,
 };
 
 const LARGEST_BATCH: usize = 256;
+/// For the large webhooks that wait for a commit, and so also for one commit.
+pub const MAX_QUEUED_BYTES: usize = 8 << 20;
+/// A webhook up to this weight is not counted, so that large ones cannot starve it.
+const SMALL_BYTES: usize = 32 << 10;
 
 /// What one webhook or one answer from TFE taught us.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Input {
     pub observations: Vec<(RunId, Observation)>,
     pub notices: Vec<Notice>,
@@ -33,8 +29,9 @@ pub struct Input {
 
 pub struct Job {
     input: Input,
-    /// Gets the number of observations that were of a tracked run. Dropped if the commit fails.
-    committed: oneshot::Sender<usize>,
+    /// Gets the number of observations that were of a tracked run.
+    committed: oneshot::Sender<Result<usize>>,
+    _bytes: Option<OwnedSemaphorePermit>,
 }
 
 impl Engine {
@@ -48,63 +45,112 @@ impl Engine {
                     observations,
                     ..Input::default()
                 },
+                None,
             )
             .await?;
         }
         Ok(())
     }
 
-    /// Commits a webhook, or refuses it at once if the queue is full.
-    pub(super) async fn record_webhook(&self, input: Input) -> Result<usize> {
-        submit(
-            self.queue.try_reserve().map_err(|_| Error::Overloaded)?,
-            input,
-        )
-        .await
+    /// Commits a webhook, or refuses it at once if the queue is full. `weight` is about how many bytes it takes.
+    pub(super) async fn record_webhook(&self, input: Input, weight: usize) -> Result<usize> {
+        let weight = if weight > SMALL_BYTES {
+            weight.try_into().unwrap_or(u32::MAX)
+        } else {
+            0
+        };
+        let bytes = self
+            .queued_bytes
+            .clone()
+            .try_acquire_many_owned(weight)
+            .map_err(|_| Error::Overloaded)?;
+        let room = self.queue.try_reserve().map_err(|_| Error::Overloaded)?;
+        submit(room, input, Some(bytes)).await
     }
 }
 
-async fn submit(room: mpsc::Permit<'_, Job>, input: Input) -> Result<usize> {
+async fn submit(
+    room: mpsc::Permit<'_, Job>,
+    input: Input,
+    bytes: Option<OwnedSemaphorePermit>,
+) -> Result<usize> {
     let (committed, answer) = oneshot::channel();
-    room.send(Job { input, committed });
-    answer.await.map_err(|_| Error::NotCommitted)
+    room.send(Job {
+        input,
+        committed,
+        _bytes: bytes,
+    });
+    answer.await.map_err(|_| Error::NotCommitted)?
 }
 
 pub async fn run(engine: Arc<Engine>, mut queue: mpsc::Receiver<Job>) {
     let mut jobs = Vec::new();
     while queue.recv_many(&mut jobs, LARGEST_BATCH).await > 0 {
-        let (inputs, callers): (_, Vec<_>) =
-            jobs.drain(..).map(|it| (it.input, it.committed)).unzip();
-        let outcome = commit(&engine, inputs).await;
-        engine.health.note_commit(outcome.is_ok());
-        match outcome {
-            Ok(tracked) => {
-                engine.metrics.commits.inc();
-                for (caller, tracked) in callers.into_iter().zip(tracked) {
-                    // The caller may have hung up; what it sent is committed all the same.
-                    let _ = caller.send(tracked);
-                }
-            }
-            Err(error) => tracing::error!(error = %error.chain(), "cannot commit"),
+        let mut batches = vec![std::mem::take(&mut jobs)];
+        while let Some(batch) = batches.pop() {
+            batches.extend(
+                commit_and_answer(&engine, batch)
+                    .await
+                    .into_iter()
+                    .flatten(),
+            );
         }
     }
 }
 
-async fn commit(engine: &Engine, inputs: Vec<Input>) -> Result<Vec<usize>> {
+/// If the database refuses some value, returns the batch's halves to be tried apart, the earlier last.
+async fn commit_and_answer(engine: &Engine, mut batch: Vec<Job>) -> Option<[Vec<Job>; 2]> {
+    let outcome = commit(engine, &batch).await;
+    let refusal = match &outcome {
+        Err(Error::Store(error)) if error.is_about_values() => Some(error.to_string()),
+        _ => None,
+    };
+    if refusal.is_some() && batch.len() > 1 {
+        return Some([batch.split_off(batch.len() / 2), batch]);
+    }
+    engine
+        .health
+        .note_commit(outcome.is_ok() || refusal.is_some());
+    match &outcome {
+        Ok(_) => drop(engine.metrics.commits.inc()),
+        Err(error) => tracing::error!(error = %error.chain(), "cannot commit"),
+    }
+    let mut tracked = outcome.unwrap_or_default().into_iter();
+    for job in batch {
+        let failure = || {
+            refusal
+                .clone()
+                .map_or(Error::NotCommitted, Error::Unstorable)
+        };
+        // The caller may have hung up; what it sent is committed all the same.
+        let _ = job.committed.send(tracked.next().ok_or_else(failure));
+    }
+    None
+}
+
+async fn commit(engine: &Engine, batch: &[Job]) -> Result<Vec<usize>> {
     let mut change = Change::begin(engine).await?;
-    let observations = inputs.iter().flat_map(|input| &input.observations);
+    let observations = Vec::from_iter(batch.iter().flat_map(|job| &job.input.observations));
     change
-        .load(observations.map(|(id, _)| id).collect::<Vec<_>>())
+        .load(Vec::from_iter(observations.iter().map(|(id, _)| id)))
+        .await?;
+    change
+        .load_names(
+            observations
+                .iter()
+                .filter_map(|(_, it)| it.workspace_id())
+                .collect(),
+        )
         .await?;
 
-    let mut tracked_by_input = Vec::with_capacity(inputs.len());
-    for input in inputs {
-        let mut tracked = 0;
+    let mut tracked_by_input = Vec::with_capacity(batch.len());
+    for job in batch {
+        let (input, mut tracked) = (job.input.clone(), 0);
         for (id, observation) in input.observations {
             tracked += usize::from(change.observe(&id, observation).await?);
         }
         for notice in input.notices {
-            announce_once(engine, &mut change, notice).await?;
+            notices::announce_once(engine, &mut change, notice).await?;
         }
         if let Some(webhook) = input.unreadable {
             change.tx.keep_unreadable(webhook).await?;
@@ -113,34 +159,4 @@ async fn commit(engine: &Engine, inputs: Vec<Input>) -> Result<Vec<usize>> {
     }
     change.commit().await?;
     Ok(tracked_by_input)
-}
-
-async fn announce_once(engine: &Engine, change: &mut Change<'_>, notice: Notice) -> Result<()> {
-    // Of the meaning, not the bytes: a workspace's and its project's configuration both fire.
-    let digest = hex::encode(Sha256::digest(serde_json::to_vec(&notice.identity())?));
-    let expires_at = change
-        .now
-        .plus(notice.repeats_within(engine.rules.retention));
-    if change
-        .tx
-        .see_notice(&digest, change.now, expires_at)
-        .await?
-    {
-        let (kind, workspace) = (
-            EventType::Workspace(notice.kind()),
-            notice.workspace.clone(),
-        );
-        if notice.kind() == NoticeKind::Deleted {
-            change.tx.forget_workspace(&workspace).await?;
-        } else if let Some(drift) = notice.drift() {
-            change.tx.note_drift(&workspace, drift, change.now).await?;
-        }
-        change.emit(
-            kind,
-            &workspace.to_string(),
-            Some(&workspace),
-            &WorkspaceNotice::from(notice),
-        )?;
-    }
-    Ok(())
 }

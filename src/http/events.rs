@@ -13,6 +13,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{
     App,
+    admission::Admission,
     extract::{Query, bearer},
     problem::{Kind, Result},
 };
@@ -57,7 +58,9 @@ pub async fn stream_events(
     caller: Caller,
     Query(mut query): Query<api::EventsQuery>,
     headers: HeaderMap,
+    admission: Admission,
 ) -> Result<impl IntoResponse> {
+    admission.begin_stream()?;
     if let Some(last) = headers
         .get("last-event-id")
         .filter(|value| !value.is_empty())
@@ -67,7 +70,11 @@ pub async fn stream_events(
         query.after = Some(After::Cursor(cursor.map_err(invalid)?));
     }
     // Read before answering, so that a bad cursor gets an error and not an empty stream.
-    let first = app.engine.events(&caller, &query).await?;
+    let one = api::EventsQuery {
+        limit: Some(query.limit.map_or(1, |limit| limit.min(1))),
+        ..query.clone()
+    };
+    let first = app.engine.events(&caller, &one).await?;
 
     let revoked = app
         .engine
@@ -88,6 +95,7 @@ pub async fn stream_events(
     let messages = stream::iter([Ok(hello)]).chain(pages.flat_map(stream::iter).map(message));
     Ok((
         [("x-accel-buffering", "no")],
-        Sse::new(messages.take_until(revoked)).keep_alive(KeepAlive::default()),
+        Sse::new(messages.take_until(admission.kept_during(revoked)))
+            .keep_alive(KeepAlive::default()),
     ))
 }

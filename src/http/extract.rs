@@ -1,6 +1,6 @@
 //! The parts of a request, each refused with a problem when it is wrong.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use axum::{
     body::Body,
@@ -13,22 +13,32 @@ use url::form_urlencoded;
 
 use super::{
     App,
+    admission::Admission,
     problem::{Failure, Kind, Result},
 };
 use crate::{
-    domain::{access::Caller, names::is_word},
+    domain::{access::Caller, json, names::is_word},
     engine::IdempotencyKey,
 };
 
-pub const LARGEST_BODY: usize = 1 << 20;
+pub const MAX_BODY_BYTES: usize = 1 << 20;
+/// Hanging up on a client that is still sending would cost it our answer, so this much of a body
+/// that is refused is read and thrown away.
+pub const MAX_DISCARDED_BYTES: usize = 15 << 20;
+/// What one JSON value can take in memory, once it is parsed.
+const BYTES_PER_VALUE: usize = 512;
 
 impl FromRequestParts<App> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        (app.engine.authenticate(bearer(&parts.headers)?))
-            .ok_or_else(|| Kind::BadToken.because("this service does not know that token"))
+        authenticate(app, bearer(&parts.headers)?)
     }
+}
+
+pub fn authenticate(app: &App, token: &str) -> Result<Caller> {
+    let caller = app.engine.authenticate(token);
+    caller.ok_or_else(|| Kind::BadToken.because("this service does not know that token"))
 }
 
 pub fn bearer(headers: &HeaderMap) -> Result<&str> {
@@ -82,7 +92,8 @@ impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
-        let bytes = read_body(request.into_body(), LARGEST_BODY, app.read_timeout).await?;
+        let (mut parts, body) = request.into_parts();
+        let bytes = read_body(&mut parts, body, app).await?;
         let json = match bytes
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&bytes)
@@ -92,13 +103,20 @@ impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
             json @ [b'{', ..] => json,
             _ => return Err(Kind::InvalidRequest.because("send a JSON object")),
         };
-        let mut reader = serde_json::Deserializer::from_slice(json);
-        let value = serde_path_to_error::deserialize(&mut reader)
-            .map_err(|error| Kind::InvalidRequest.because(error))?;
-        reader
-            .end()
-            .map_err(|error| Kind::InvalidRequest.because(error))?;
-        Ok(Self(value))
+        let values = json::count_values(json)
+            .map_err(|error| Kind::InvalidRequest.because(format!("the body: {error}")))?;
+        if values > json::MAX_VALUES {
+            return Err(Kind::InvalidRequest.because(format!(
+                "the body may hold at most {} JSON values",
+                json::MAX_VALUES
+            )));
+        }
+        Admission::from_request_parts(&mut parts, app)
+            .await?
+            .hold_bytes(values * BYTES_PER_VALUE)?;
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
+            .map(Self)
+            .map_err(|error| Kind::InvalidRequest.because(error))
     }
 }
 
@@ -129,31 +147,39 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     }
 }
 
-pub async fn read_body(mut body: Body, largest: usize, timeout: Duration) -> Result<Vec<u8>> {
-    // Hanging up on a client that is still sending would cost it our answer, so within reason
-    // an oversized body is read to its end and thrown away.
-    let longest_drain = largest + 15 * LARGEST_BODY;
+pub async fn read_body(parts: &mut Parts, mut body: Body, app: &App) -> Result<Vec<u8>> {
+    let admission = Admission::from_request_parts(parts, app).await?;
     let (mut bytes, mut size) = (Vec::new(), 0);
     let read = async {
-        while size <= longest_drain
+        while size <= MAX_BODY_BYTES + MAX_DISCARDED_BYTES
             && let Some(frame) = body.frame().await
         {
             let data = frame?.into_data().unwrap_or_default();
             size += data.len();
-            if size <= largest {
+            if size <= MAX_BODY_BYTES {
                 bytes.extend_from_slice(&data);
             }
         }
         Ok::<_, axum::Error>(())
     };
-    match tokio::time::timeout(timeout, read).await {
-        _ if size > largest => {
-            Err(Kind::TooLarge.because(format!("this body may be at most {} MiB", largest >> 20)))
-        }
+    let outcome = tokio::select! {
+        failure = admission.until_evicted() => return Err(failure),
+        outcome = tokio::time::timeout(app.read_timeout, read) => outcome,
+    };
+    match outcome {
+        _ if size > MAX_BODY_BYTES => Err(too_large(MAX_BODY_BYTES)),
         Err(_) => {
             Err(Kind::RequestTimeout.because("the body did not arrive within http.read_timeout"))
         }
-        Ok(Err(_)) => Err(Kind::InvalidRequest.because("the body was cut short")),
-        Ok(Ok(())) => Ok(bytes),
+        Ok(Err(_)) => Err(cut_short()),
+        Ok(Ok(())) => admission.begin().map(|()| bytes),
     }
+}
+
+pub fn too_large(max_bytes: usize) -> Failure {
+    Kind::TooLarge.because(format!("this body may be at most {} MiB", max_bytes >> 20))
+}
+
+pub fn cut_short() -> Failure {
+    Kind::InvalidRequest.because("the body was cut short")
 }

@@ -7,7 +7,7 @@ use axum::{
 
 use super::{
     App,
-    extract::{LARGEST_BODY, Query, read_body},
+    extract::{Query, read_body},
     problem::{Kind, Result},
 };
 use crate::{api, domain::access::Caller, tfe::signature};
@@ -28,8 +28,8 @@ use crate::{api, domain::access::Caller, tfe::signature};
     ),
 )]
 pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<api::Receipt>> {
-    let (parts, body) = request.into_parts();
-    let body = read_body(body, LARGEST_BODY, app.read_timeout)
+    let (mut parts, body) = request.into_parts();
+    let body = read_body(&mut parts, body, &app)
         .await
         .inspect_err(|failure| {
             let outcome = if failure.kind == Kind::TooLarge {
@@ -43,7 +43,7 @@ pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<ap
         .headers
         .get(signature::HEADER)
         .map(|value| value.as_bytes());
-    let outcome = app.engine.receive(signature, &body).await?;
+    let outcome = app.engine.receive(signature, body).await?;
     Ok(Json(api::Receipt { outcome }))
 }
 

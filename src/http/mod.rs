@@ -1,6 +1,8 @@
 //! The HTTP routes. They translate; every rule is in `engine`.
 
 mod actions;
+mod admission;
+mod connections;
 mod events;
 mod extract;
 mod hooks;
@@ -13,8 +15,11 @@ mod runs;
 mod server;
 mod sinks;
 mod slack;
+mod socket;
 mod token;
 mod ui;
+mod uploads;
+mod waiting;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,20 +27,23 @@ use axum::{
     Router,
     body::Bytes,
     http::header,
+    middleware::from_fn_with_state,
     response::Response,
     routing::{get, post},
 };
 use tower::util::MapResponseLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub use self::server::serve;
+pub use self::{admission::Capacity, server::serve};
 use crate::engine::Engine;
 
 #[derive(Clone)]
 pub struct App {
     pub engine: Arc<Engine>,
     pub slack: crate::slack::Current,
+    pub capacity: Arc<Capacity>,
     pub read_timeout: Duration,
+    pub write_timeout: Duration,
     /// For the demo alone: a token in a URL ends up in logs and histories.
     pub takes_token_in_link: bool,
 }
@@ -64,7 +72,7 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(operations::read_operation))
         .routes(routes!(operations::wait_for_operation))
         .routes(routes!(operations::cancel_operation))
-        .routes(routes!(operations::upload_configuration))
+        .routes(routes!(uploads::upload_configuration))
         .routes(routes!(rollouts::start_rollout, rollouts::list_rollouts))
         .routes(routes!(rollouts::read_rollout))
         .routes(routes!(rollouts::wait_for_rollout))
@@ -116,6 +124,7 @@ fn finish(routes: Router<App>, app: App) -> Router {
     routes
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
+        .layer(from_fn_with_state(app.clone(), admission::admit))
         .layer(MapResponseLayer::new(count))
         .with_state(app)
 }

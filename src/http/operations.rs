@@ -1,26 +1,18 @@
-//! Operations, and uploading a configuration for one.
+//! Operations.
 
-use std::time::Duration;
-
-use axum::{
-    Json,
-    extract::{Request, State},
-    http::StatusCode,
-};
+use axum::{Json, extract::State, http::StatusCode};
 
 use super::{
     App,
-    extract::{Id, JsonBody, Query, read_body},
+    extract::{Id, JsonBody, Query},
     problem::Result,
+    waiting::Waiter,
 };
 use crate::{
     api::{self, Admission, OperationId},
     domain::access::Caller,
     engine::IdempotencyKey,
 };
-
-const LARGEST_ARCHIVE: usize = 100 << 20;
-const ARCHIVE_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// Start an operation
 ///
@@ -92,13 +84,17 @@ pub async fn read_operation(
 )]
 pub async fn wait_for_operation(
     State(app): State<App>,
-    caller: Caller,
+    waiter: Waiter,
     Id(id): Id<OperationId>,
     Query(query): Query<api::OperationWaitQuery>,
 ) -> Result<Json<api::WaitedOperation>> {
-    Ok(Json(
-        app.engine.wait_for_operation(&caller, &id, query).await?,
-    ))
+    let (engine, id, query) = (&app.engine, &id, &query);
+    let wait = |caller, deadline| async move {
+        engine
+            .wait_for_operation(&caller, id, query, deadline)
+            .await
+    };
+    Ok(Json(waiter.wait(query.timeout, wait).await?))
 }
 
 /// Cancel an operation
@@ -121,31 +117,4 @@ pub async fn cancel_operation(
 ) -> Result<(StatusCode, Json<api::Operation>)> {
     let operation = app.engine.cancel_operation(&caller, &id, remark).await?;
     Ok((StatusCode::ACCEPTED, Json(operation)))
-}
-
-/// Upload a configuration
-///
-/// It starts no run. Needs the `operate` and `configure` scopes.
-#[utoipa::path(
-    post, path = "/v1/configurations", tag = "operations",
-    params(api::UploadQuery),
-    request_body(content = Vec<u8>, content_type = "application/gzip", description = "A tar.gz of at most 100 MiB"),
-    responses(
-        (status = 201, description = "TFE has it", body = api::Uploaded),
-        (status = 404, description = "There is no such workspace"),
-        (status = 409, description = "runbell has no TFE token"),
-        (status = 413, description = "The archive is too large"),
-        (status = 502, description = "TFE did not take it"),
-    ),
-)]
-pub async fn upload_configuration(
-    State(app): State<App>,
-    caller: Caller,
-    Query(query): Query<api::UploadQuery>,
-    request: Request,
-) -> Result<(StatusCode, Json<api::Uploaded>)> {
-    app.engine.may_upload(&caller)?;
-    let archive = read_body(request.into_body(), LARGEST_ARCHIVE, ARCHIVE_TIMEOUT).await?;
-    let uploaded = app.engine.upload(&caller, query, archive).await?;
-    Ok((StatusCode::CREATED, Json(uploaded)))
 }

@@ -38,5 +38,9 @@ pub async fn metrics(State(app): State<App>) -> impl IntoResponse {
         header::CONTENT_TYPE,
         "text/plain; version=0.0.4; charset=utf-8",
     );
+    app.engine
+        .metrics
+        .waiting_clients
+        .set(app.capacity.waiting_clients() as i64);
     ([format], app.engine.render_metrics().await)
 }

@@ -27,6 +27,9 @@ pub enum Kind {
     TooLarge,
     TfeFailed,
     Unavailable,
+    /// To a client it is the same as `Unavailable`, but its connection is closed.
+    #[strum(to_string = "unavailable")]
+    Overloaded,
 }
 
 impl Kind {
@@ -47,7 +50,9 @@ impl Kind {
             Self::CursorTooOld => (StatusCode::GONE, "Cursor too old"),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "Body too large"),
             Self::TfeFailed => (StatusCode::BAD_GATEWAY, "TFE failed"),
-            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "Unavailable"),
+            Self::Unavailable | Self::Overloaded => {
+                (StatusCode::SERVICE_UNAVAILABLE, "Unavailable")
+            }
         }
     }
 
@@ -73,7 +78,7 @@ impl From<Error> for Failure {
             Error::Invalid(_) | Error::CursorAhead { .. } => Kind::InvalidRequest,
             Error::Signature(_) => Kind::BadSignature,
             Error::MissingScope(_) | Error::LimitedToken | Error::Forbidden(_) => Kind::Forbidden,
-            Error::NotFound(_) => Kind::NotFound,
+            Error::NotFound(_) | Error::Refused(Refusal::NotFound(_)) => Kind::NotFound,
             Error::NotHeardOf(_) => Kind::NotHeardOf,
             Error::CursorTooOld { .. } => Kind::CursorTooOld,
             Error::Refused(Refusal::NeedsDestroyScope | Refusal::Forbidden(_)) => Kind::Forbidden,
@@ -84,9 +89,11 @@ impl From<Error> for Failure {
             Error::KeyReused => Kind::KeyReused,
             Error::Tfe(tfe::Error::ReadOnly) => Kind::ReadOnly,
             Error::Tfe(_) | Error::Refused(Refusal::Failed(_)) => Kind::TfeFailed,
-            Error::Overloaded | Error::NotCommitted | Error::Stopping | Error::LeaseLost => {
-                Kind::Unavailable
-            }
+            Error::Overloaded
+            | Error::Unstorable(_)
+            | Error::NotCommitted
+            | Error::Stopping
+            | Error::LeaseLost => Kind::Unavailable,
             Error::Store(_) => {
                 tracing::error!(error = %error.chain(), "cannot answer a request");
                 Kind::Unavailable
@@ -115,6 +122,10 @@ impl IntoResponse for Failure {
         match self.kind {
             Kind::BadToken => set(header::WWW_AUTHENTICATE, "Bearer"),
             Kind::Unavailable => set(header::RETRY_AFTER, "1"),
+            Kind::Overloaded => {
+                set(header::CONNECTION, "close");
+                set(header::RETRY_AFTER, "1")
+            }
             _ => None,
         };
         response

@@ -6,6 +6,7 @@ use super::{
     App,
     extract::{Id, JsonBody, Query},
     problem::Result,
+    waiting::Waiter,
 };
 use crate::{
     api::{self, RolloutId},
@@ -81,13 +82,15 @@ pub async fn read_rollout(
 )]
 pub async fn wait_for_rollout(
     State(app): State<App>,
-    caller: Caller,
+    waiter: Waiter,
     Id(id): Id<RolloutId>,
     Query(query): Query<api::OperationWaitQuery>,
 ) -> Result<Json<api::WaitedRollout>> {
-    Ok(Json(
-        app.engine.wait_for_rollout(&caller, &id, query).await?,
-    ))
+    let (engine, id, query) = (&app.engine, &id, &query);
+    let wait = |caller, deadline| async move {
+        engine.wait_for_rollout(&caller, id, query, deadline).await
+    };
+    Ok(Json(waiter.wait(query.timeout, wait).await?))
 }
 
 /// Cancel a rollout

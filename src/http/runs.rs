@@ -6,6 +6,7 @@ use super::{
     App,
     extract::{Id, Query},
     problem::Result,
+    waiting::Waiter,
 };
 use crate::{
     api::{self, RunId},
@@ -56,11 +57,13 @@ pub async fn read_run(
 )]
 pub async fn wait_for_run(
     State(app): State<App>,
-    caller: Caller,
+    waiter: Waiter,
     Id(id): Id<RunId>,
     Query(query): Query<api::WaitQuery>,
 ) -> Result<Json<api::Waited>> {
-    Ok(Json(app.engine.wait(&caller, &id, query).await?))
+    let (engine, id, query) = (&app.engine, &id, &query);
+    let wait = |caller, deadline| async move { engine.wait(&caller, id, query, deadline).await };
+    Ok(Json(waiter.wait(query.timeout, wait).await?))
 }
 
 /// Explain a run

@@ -1,54 +1,72 @@
-//! The accept loop. It is ours, not axum's, so that a client that stalls is hung up on.
+//! The accept loop. It is ours, not axum's, so that no client can hold more than its share.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
+use axum::Router;
+use futures_util::FutureExt;
+use hyper::{Request, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::coop::unconstrained,
 };
-use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
+use tower::ServiceExt;
 
-use super::App;
+use super::{
+    App,
+    connections::{Connection, MAX_HEAD_BYTES},
+    socket::Socket,
+};
 
 /// Returns once the engine is stopping and every request in flight has its answer.
-pub async fn serve(listener: TcpListener, routes: axum::Router<App>, app: App) {
-    let (stopping, read_timeout) = (app.engine.stopping.clone(), app.read_timeout);
-    let service = TowerToHyperService::new(super::finish(routes, app));
-    let connections = TaskTracker::new();
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(read_timeout)
-        .max_buf_size(64 << 10);
+pub async fn serve(listener: TcpListener, routes: Router<App>, app: App) {
+    let (router, tasks) = (super::finish(routes, app.clone()), TaskTracker::new());
+    let accept = async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let connection = app.capacity.connections.admit().await;
+                    tasks.spawn(converse(stream, connection, router.clone(), app.clone()));
+                }
+                Err(error) => {
+                    // Most likely out of file descriptors, which closing connections will mend.
+                    tracing::error!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+    };
+    app.engine.stopping.run_until_cancelled(accept).await;
 
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                // Most likely out of file descriptors, which closing connections will mend.
-                tracing::error!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-                continue;
-            }
-        };
-        // Events are small and must leave at once.
-        let _ = stream.set_nodelay(true);
-        let connection = http.serve_connection(TokioIo::new(stream), service.clone());
-        let stopping = stopping.clone();
-        connections.spawn(async move {
-            let mut connection = pin!(connection);
-            if stopping
-                .run_until_cancelled(connection.as_mut())
-                .await
-                .is_none()
-            {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
-            }
-        });
-    }
     drop(listener);
-    connections.close();
-    connections.wait().await;
+    tasks.close();
+    tasks.wait().await;
+}
+
+async fn converse(stream: TcpStream, connection: Arc<Connection>, router: Router, app: App) {
+    let socket = Socket::new(stream, connection.clone(), app.write_timeout);
+    let service = service_fn(|mut request: Request<_>| {
+        request.extensions_mut().insert(connection.clone());
+        router.clone().oneshot(request)
+    });
+    let mut http = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(app.read_timeout)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(socket), service)
+    );
+    tokio::select! {
+        _ = http.as_mut() => {}
+        () = connection.evicted.cancelled() => {
+            // One last turn, in which a request that was being read gets its 503.
+            http.as_mut().graceful_shutdown();
+            unconstrained(http).now_or_never();
+        }
+        () = app.engine.stopping.cancelled() => {
+            http.as_mut().graceful_shutdown();
+            let _ = http.await;
+        }
+    }
 }

@@ -8,7 +8,7 @@ use axum::{
 
 use super::{
     App,
-    extract::{LARGEST_BODY, read_body},
+    extract::read_body,
     problem::{Kind, Result},
 };
 use crate::slack::Refusal;
@@ -30,8 +30,8 @@ use crate::slack::Refusal;
     ),
 )]
 pub async fn receive_from_slack(State(app): State<App>, request: Request) -> Result<Response> {
-    let (parts, body) = request.into_parts();
-    let body = read_body(body, LARGEST_BODY, app.read_timeout).await?;
+    let (mut parts, body) = request.into_parts();
+    let body = read_body(&mut parts, body, &app).await?;
     let header = |name| {
         parts
             .headers

@@ -87,6 +87,7 @@ impl Card {
             .filter(|_| run.phase.waits_for_a_person() && !run.needs_person);
         let (tone, what) = match (run.phase, decided) {
             (_, Some(decision)) => (Tone::Neutral, decision.action.done()),
+            _ if run.lost => (Tone::Bad, "deleted in TFE"),
             _ if run.stuck => (Tone::Bad, "stuck"),
             (Phase::NeedsConfirmation, _) => (Tone::NeedsPerson, "needs confirmation"),
             (Phase::NeedsOverride, _) => (Tone::NeedsPerson, "needs an override"),

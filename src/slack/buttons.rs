@@ -26,7 +26,7 @@ pub fn for_run(run: &Run, details: Option<&Details>) -> Option<Block> {
         .is_some_and(|last| last.status == run.status)
         && !run.needs_person;
     let allowed: &[_] = match (details.filter(is_current), run.phase) {
-        _ if is_decided => &[],
+        _ if is_decided || run.lost => &[],
         (Some(details), _) => &details.allows,
         (None, Phase::NeedsConfirmation) => &[Action::Confirm, Action::Discard],
         (None, Phase::NeedsOverride) => &[Action::Override, Action::Discard],

@@ -12,11 +12,12 @@ use super::{
     client,
     inbound::ModalContext,
     messages::Posted,
-    rights::{Denial, Person, Rights, reader},
+    origin_of,
+    rights::{Denial, Person, reader},
 };
 use crate::{
-    api::{Action, Phase, Remark, Run, RunId, Span, Status},
-    domain::{access::Caller, action::refuse_if_stale, names::SlackId, time::TimeExt},
+    api::{Action, Phase, Remark, RunId, Span, Status},
+    domain::{action::refuse_if_stale, delivery::Filter, names::SlackId, time::TimeExt},
     engine::{self, Engine, IdempotencyKey},
     sinks::block_kit::Message,
 };
@@ -109,7 +110,8 @@ impl Slack {
         key: &IdempotencyKey,
     ) -> Result<(), Denial> {
         let rights = self.rights_of(&click.person).await?;
-        let (caller, run) = admit(engine, &rights, &click.seen, click.action).await?;
+        rights.refresh_name_of(engine, &click.seen.run).await?;
+        let (caller, run) = rights.admit(engine, &click.seen.run, click.action).await?;
         if !engine.has_answered(&caller, key).await? {
             rights.check_authorship(engine, &run, click.action).await?;
         }
@@ -138,13 +140,8 @@ impl Slack {
         trigger_id: &str,
     ) {
         let open = async {
-            let (_, run) = admit(
-                engine,
-                &self.rights_of(&person).await?,
-                &seen,
-                Action::Override,
-            )
-            .await?;
+            let rights = self.rights_of(&person).await?;
+            let (_, run) = rights.admit(engine, &seen.run, Action::Override).await?;
             refuse_if_stale(
                 Action::Override,
                 &seen.status,
@@ -188,7 +185,9 @@ impl Slack {
                 Err(_) => return Some(BEFORE_RETRYING),
                 Ok(found) => found,
             };
-        let is_routed = self.routes_to(channel).next().is_some();
+        let is_routed = self
+            .is_routed(engine, channel, origin_of(&run), Filter::covers)
+            .await;
         let ts = posted
             .ts
             .filter(|_| run.needs_person && run.status == *status && is_routed)?;
@@ -230,19 +229,4 @@ impl Slack {
             tokio::time::sleep(pause).await;
         }
     }
-}
-
-async fn admit(
-    engine: &Engine,
-    rights: &Rights<'_>,
-    seen: &Seen,
-    action: Action,
-) -> Result<(Caller, Run), Denial> {
-    let run = engine.run(&reader(None), &seen.run).await?;
-    let caller = rights.caller_in(&run.workspace)?;
-    // Sooner than the engine would, so as to cost no call to TFE.
-    if !caller.has(action.scope()) {
-        return Err(engine::Error::MissingScope(action.scope()).into());
-    }
-    Ok((caller, run))
 }

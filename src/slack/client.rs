@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use http_body_util::{BodyExt, Limited};
 use reqwest::{RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{
@@ -28,6 +29,9 @@ use crate::{
         http_client, retry_after, unanswered,
     },
 };
+
+/// For an answer of the Web API, and for a message on the socket.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The margins are for calls that take different times to arrive.
@@ -330,7 +334,12 @@ async fn call<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
     if status == StatusCode::TOO_MANY_REQUESTS {
         return Err(Error::RateLimited(pause));
     }
-    let body = response.bytes().await.map_err(unreachable)?;
+    let body = Limited::new(reqwest::Body::from(response), MAX_MESSAGE_BYTES)
+        .collect()
+        .await;
+    let body = body
+        .map_err(|error| Error::Unreachable(format!("its answer cannot be read: {error}")))?
+        .to_bytes();
     let strange = |_| Error::Unreachable(format!("it answered {status}, and not as its API does"));
     match serde_json::from_slice(&body).map_err(strange)? {
         Verdict { ok: true, .. } => serde_json::from_slice(&body).map_err(strange),

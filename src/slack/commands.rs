@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
-    Slack,
+    Slack, origin_of,
     rights::{Denial, Person, Rights, reader},
 };
 use crate::{
@@ -153,6 +154,7 @@ impl Session<'_> {
                 "There is no run {id} that you can see from this channel."
             ))
         };
+        self.rights.refresh_name_of(self.engine, &id).await?;
         // From the store first: a refused question must not have the run tracked and announced.
         match self.engine.run(&self.reader(), &id).await {
             Ok(run) if self.sees_run(&run).await => {}
@@ -160,6 +162,10 @@ impl Session<'_> {
             Err(error) => return Err(error.into()),
         }
         let details = self.engine.details(&self.reader(), &id).await?;
+        // The read may have shown a rename.
+        if !self.sees_run(&details.run).await {
+            return Err(hidden());
+        }
         let run = self.engine.with_starter(details.run.clone()).await?;
         let mut card = Card::of_run(&run, Some(&details));
         card.fact("Waiting", details.waiting.as_ref());
@@ -197,24 +203,21 @@ impl Session<'_> {
             ..OperationRequest::default()
         };
         let mut operation = self.engine.start_operation(&caller, request, key).await?;
-        let started = async {
-            while operation.state == State::Pending && !self.engine.stopping.is_cancelled() {
-                let query = OperationWaitQuery {
-                    after_version: Some(operation.version),
-                    ..OperationWaitQuery::default()
-                };
-                operation = self
-                    .engine
-                    .wait_for_operation(&caller, &operation.id, query)
-                    .await?
-                    .operation;
-            }
-            engine::Result::Ok(())
-        };
-        tokio::time::timeout(UNTIL_STARTED, started)
-            .await
-            .unwrap_or(Ok(()))?;
-
+        let deadline = Instant::now() + UNTIL_STARTED;
+        while operation.state == State::Pending
+            && Instant::now() < deadline
+            && !self.engine.stopping.is_cancelled()
+        {
+            let query = OperationWaitQuery {
+                after_version: Some(operation.version),
+                ..OperationWaitQuery::default()
+            };
+            operation = self
+                .engine
+                .wait_for_operation(&caller, &operation.id, &query, deadline)
+                .await?
+                .operation;
+        }
         let (id, detail) = (
             &operation.id,
             operation.detail.as_deref().unwrap_or("no run yet"),
@@ -268,13 +271,7 @@ impl Session<'_> {
     }
 
     async fn sees_run(&self, run: &Run) -> bool {
-        let (project_id, project_name) = (run.project_id.clone(), run.project_name.clone());
-        self.sees(Origin {
-            workspace: Some(run.workspace.clone()),
-            project_id,
-            project_name,
-        })
-        .await
+        self.sees(origin_of(run)).await
     }
 
     async fn sees(&self, origin: Origin) -> bool {

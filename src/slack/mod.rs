@@ -21,6 +21,7 @@ use tokio::{sync::watch, task::JoinSet};
 use self::{client::Client, messages::Channel};
 pub use self::{inbound::Ack, signature::Refusal};
 use crate::{
+    api::Run,
     config::{self, Route, Start},
     domain::{
         delivery::{Filter, Origin, Policy, Verdict},
@@ -48,6 +49,14 @@ pub fn spawn(engine: &Arc<Engine>, current: &Current, tasks: &mut JoinSet<()>) {
         let slack = current.borrow().clone();
         async move { slack?.work(&engine, name, chore).await }
     });
+}
+
+fn origin_of(run: &Run) -> Origin {
+    Origin {
+        workspace: Some(run.workspace.clone()),
+        project_id: run.project_id.clone(),
+        project_name: run.project_name.clone(),
+    }
 }
 
 impl Slack {

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Slack, client};
+use super::{Slack, client, origin_of};
 use crate::{
-    api::{Action, Run, Workspace, WorkspacePattern},
+    api::{Action, Run, RunId, Workspace, WorkspacePattern},
     domain::{
         access::{Caller, Scope, Via},
         approvers::{Authorship, Rule, actor_name},
+        delivery::Filter,
         names::SlackId,
     },
     engine::{self, Engine},
@@ -122,7 +123,22 @@ impl Rights<'_> {
         self.rules_in(workspace).next().is_some()
     }
 
-    /// Good for this workspace alone.
+    /// Whether the person's rights differ from one workspace to another.
+    fn depend_on_names(&self) -> bool {
+        self.rules
+            .iter()
+            .chain(&self.doubtful)
+            .any(|rule| !rule.workspaces.is_empty())
+    }
+
+    pub async fn refresh_name_of(&self, engine: &Engine, run: &RunId) -> engine::Result<()> {
+        match self.depend_on_names() {
+            true => engine.refresh_name_of(run).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Good for this workspace alone, by this name.
     pub fn caller_in(&self, workspace: &Workspace) -> Result<Caller, Denial> {
         if !self.may_read(workspace) {
             return Err(Denial::Because(format!(
@@ -136,8 +152,38 @@ impl Rights<'_> {
             name: actor_name(self.person.name.as_deref(), &self.person.id),
             via: Via::Slack,
             scopes: granted.chain([Scope::Read]).collect(),
-            workspaces: Some(Vec::from_iter(workspace.to_string().parse().ok())),
+            workspaces: self
+                .depend_on_names()
+                .then(|| Vec::from_iter(workspace.to_string().parse().ok())),
         })
+    }
+
+    /// The run, and the person as a caller that may take the action on it.
+    pub async fn admit(
+        &self,
+        engine: &Engine,
+        id: &RunId,
+        action: Action,
+    ) -> Result<(Caller, Run), Denial> {
+        let run = engine.run(&reader(None), id).await?;
+        let channel = &self.person.channel;
+        if !self.may_read(&run.workspace)
+            && !self
+                .slack
+                .is_routed(engine, channel, origin_of(&run), Filter::covers)
+                .await
+        {
+            // It has been renamed, and its new name is none of this channel's business.
+            return Err(Denial::Because(
+                "You are not an approver for that workspace.".to_owned(),
+            ));
+        }
+        let caller = self.caller_in(&run.workspace)?;
+        // Sooner than the engine would, so as to cost no call to TFE.
+        if !caller.has(action.scope()) {
+            return Err(engine::Error::MissingScope(action.scope()).into());
+        }
+        Ok((caller, run))
     }
 
     /// One rule that forbids is enough, whatever the others allow.

@@ -15,7 +15,11 @@ use tokio::{
 };
 use tokio_tungstenite::{
     WebSocketStream,
-    tungstenite::{Message, handshake::client::generate_key, protocol::Role},
+    tungstenite::{
+        Message,
+        handshake::client::generate_key,
+        protocol::{Role, WebSocketConfig},
+    },
 };
 
 use super::{Ack, Slack, client};
@@ -126,7 +130,11 @@ async fn connect(slack: &Slack, token: &SecretString) -> anyhow::Result<Socket> 
         .upgrade()
         .await
         .map_err(reqwest::Error::without_url)?;
-    Ok(WebSocketStream::from_raw_socket(stream, Role::Client, None).await)
+    let limit = Some(client::MAX_MESSAGE_BYTES);
+    let config = WebSocketConfig::default()
+        .max_message_size(limit)
+        .max_frame_size(limit);
+    Ok(WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await)
 }
 
 /// Returns well when Slack asks for a new connection.

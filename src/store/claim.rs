@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Error, Result};
+use super::{Error, Result, secrets};
 
 /// The system releases it when the process ends, however that happens.
 pub struct Claim {
@@ -21,11 +21,7 @@ impl Claim {
             .unwrap_or_else(|_| database.to_owned())
             .into_os_string();
         name.push(".lock");
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(name)
-            .map_err(Error::Lock)?;
+        let file = secrets::open_private(name.as_ref()).map_err(Error::Lock)?;
         // A process that was killed a moment ago may still be on its way out.
         for _ in 0..20 {
             match file.try_lock() {

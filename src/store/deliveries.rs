@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Reader, Result, StoredEvent, Tx,
-    events::stored_event,
+    events::EVENT_COLUMNS,
     sql::{CHUNK, Sql},
 };
 use crate::domain::{delivery::Attempt, event::Cursor, names::SinkName};
@@ -25,10 +25,10 @@ pub struct Owed {
 }
 
 fn with_events(sink: &SinkName) -> Sql {
-    let sql = "SELECT events.sequence, id, type, events.subject, created_at, data, attempts, due_at, dead_at, answer
-               FROM deliveries CROSS JOIN events
-               WHERE events.sequence = deliveries.sequence AND sink = ?";
-    Sql::new(sql).bind(sink.as_str())
+    let sql = Sql::new("SELECT attempts, due_at, dead_at, answer,").push(EVENT_COLUMNS).push(
+        "FROM deliveries CROSS JOIN events WHERE events.sequence = deliveries.sequence AND sink = ?",
+    );
+    sql.bind(sink.as_str())
 }
 
 /// Those that `only` names, or all if it names none.
@@ -78,16 +78,20 @@ impl Reader {
             .optional_time("due_at")
     }
 
-    /// Oldest first.
+    /// Oldest first; and whether more follow.
     pub async fn dead_letters(
         &mut self,
         sink: &SinkName,
         after: Cursor,
         limit: usize,
-    ) -> Result<Vec<Delivery>> {
-        let sql = with_events(sink)
-            .push("AND dead_at IS NOT NULL AND deliveries.sequence > ? ORDER BY deliveries.sequence LIMIT ?");
-        self.deliveries(sql.bind(after.0).bind(limit)).await
+    ) -> Result<(Vec<Delivery>, bool)> {
+        let sql = with_events(sink).push(
+            "AND dead_at IS NOT NULL AND deliveries.sequence > ? ORDER BY deliveries.sequence",
+        );
+        let (rows, has_more) = self
+            .fetch_page(sql.bind(after.0), "state", limit.into())
+            .await?;
+        Ok((self.decode_deliveries(&rows).await?, has_more))
     }
 
     pub async fn owed(&mut self, sink: &SinkName) -> Result<Owed> {
@@ -103,16 +107,22 @@ impl Reader {
     }
 
     async fn deliveries(&mut self, sql: Sql) -> Result<Vec<Delivery>> {
-        let delivery = |row: &super::dialect::Row| {
-            Ok(Delivery {
-                event: stored_event(row)?,
+        let rows = self.fetch(sql).await?;
+        self.decode_deliveries(&rows).await
+    }
+
+    async fn decode_deliveries(&mut self, rows: &[super::dialect::Row]) -> Result<Vec<Delivery>> {
+        let mut deliveries = Vec::new();
+        for row in rows {
+            deliveries.push(Delivery {
+                event: self.stored_event(row).await?,
                 attempts: row.get::<i64>("attempts")?.try_into().unwrap_or(u32::MAX),
                 due_at: row.optional_time("due_at")?,
                 dead_at: row.optional_time("dead_at")?,
                 answer: row.get("answer")?,
-            })
-        };
-        self.fetch(sql).await?.iter().map(delivery).collect()
+            });
+        }
+        Ok(deliveries)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::{fmt::Write, path::PathBuf, str::FromStr, time::Duration};
 
+use futures_util::{TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
+    AssertSqlSafe, ConnectOptions, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
     postgres::{PgConnectOptions, PgListener, PgRow},
     sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
 };
@@ -15,7 +15,7 @@ use super::{
     sql::{Sql, Value},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The lock makes writers take turns; the time-outs free it if its holder is frozen.
 const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
@@ -47,6 +47,7 @@ pub enum Pools {
     Sqlite {
         reader: SqlitePool,
         writer: SqlitePool,
+        probe: SqlitePool,
     },
     Postgres(PostgresPools),
 }
@@ -63,7 +64,11 @@ impl Pools {
                     .pragma("fullfsync", "ON")
                     // A statement of many rows keeps an undo log, by default in a file.
                     .pragma("temp_store", "MEMORY")
-                    .busy_timeout(PATIENCE)
+                    // Overwrites what is deleted; see `secrets`.
+                    .pragma("secure_delete", "ON")
+                    .busy_timeout(BUSY_TIMEOUT)
+                    // Rows that are read ahead, and so the most that a page can overshoot its size by.
+                    .row_buffer_size(16)
                     .statement_cache_capacity(400)
                     .disable_statement_logging();
                 let writing = (options.clone())
@@ -75,12 +80,13 @@ impl Pools {
                     .pragma("journal_size_limit", "134217728");
                 let pool = |size| {
                     let pool = SqlitePoolOptions::new().max_connections(size);
-                    pool.acquire_timeout(PATIENCE * 2)
+                    pool.acquire_timeout(BUSY_TIMEOUT * 2)
                         .test_before_acquire(false)
                 };
                 Ok(Self::Sqlite {
                     writer: pool(1).connect_with(writing).await?,
-                    reader: pool(4).connect_lazy_with(options),
+                    reader: pool(4).connect_lazy_with(options.clone()),
+                    probe: pool(1).connect_lazy_with(options),
                 })
             }
             Location::Postgres(url) => {
@@ -119,7 +125,14 @@ impl Pools {
     pub fn reader(&self) -> Connection {
         match self {
             Self::Sqlite { reader, .. } => Connection::Sqlite(reader.clone()),
-            Self::Postgres(pools) => Connection::Postgres(pools.clone()),
+            Self::Postgres(pools) => Connection::Postgres(pools.reader(), pools.clone()),
+        }
+    }
+
+    pub fn probe(&self) -> Connection {
+        match self {
+            Self::Sqlite { probe, .. } => Connection::Sqlite(probe.clone()),
+            Self::Postgres(pools) => Connection::Postgres(pools.probe(), pools.clone()),
         }
     }
 
@@ -147,13 +160,17 @@ impl Pools {
     /// The writer goes last: SQLite's last connection folds the log back into the file.
     pub async fn close(&self) {
         match self {
-            Self::Sqlite { reader, writer } => {
-                reader.close().await;
+            Self::Sqlite {
+                reader,
+                writer,
+                probe,
+            } => {
+                tokio::join!(reader.close(), probe.close());
                 writer.close().await;
             }
             Self::Postgres(pools) => {
-                let (reader, writer) = (pools.reader(), pools.writer());
-                tokio::join!(reader.close(), writer.close());
+                let (reader, writer, probe) = (pools.reader(), pools.writer(), pools.probe());
+                tokio::join!(reader.close(), writer.close(), probe.close());
             }
         }
     }
@@ -162,12 +179,21 @@ impl Pools {
 pub enum Connection {
     Sqlite(SqlitePool),
     SqliteTx(Transaction<'static, Sqlite>),
-    Postgres(PostgresPools),
+    Postgres(PgPool, PostgresPools),
     PostgresTx(Transaction<'static, Postgres>, PostgresPools),
 }
 
 impl Connection {
-    pub async fn fetch(&mut self, sql: Sql) -> sqlx::Result<Vec<Row>> {
+    pub fn is_transaction(&self) -> bool {
+        matches!(self, Self::SqliteTx(_) | Self::PostgresTx(..))
+    }
+
+    /// Stops after the row for which `wants_more` is false.
+    pub async fn fetch(
+        &mut self,
+        sql: Sql,
+        wants_more: &mut (dyn FnMut(&Row) -> bool + Send),
+    ) -> sqlx::Result<Vec<Row>> {
         macro_rules! fetch {
             ($text:expr, $executor:expr, $row:path) => {{
                 let mut query = sqlx::query(AssertSqlSafe($text));
@@ -178,16 +204,15 @@ impl Connection {
                         Value::Bytes(value) => query.bind(value),
                     };
                 }
-                query.map($row).fetch_all($executor)
+                collect(query.map($row).fetch($executor), wants_more)
             }};
         }
         match self {
             Self::Sqlite(pool) => fetch!(sql.text, &*pool, Row::Sqlite).await,
             Self::SqliteTx(tx) => fetch!(sql.text, &mut **tx, Row::Sqlite).await,
-            Self::Postgres(pools) => {
-                let pool = pools.reader();
+            Self::Postgres(pool, pools) => {
                 pools
-                    .watch(fetch!(numbered(&sql.text), &pool, Row::Postgres))
+                    .watch(fetch!(numbered(&sql.text), &*pool, Row::Postgres))
                     .await
             }
             Self::PostgresTx(tx, pools) => {
@@ -212,7 +237,7 @@ impl Connection {
         match self {
             Self::Sqlite(pool) => sqlite().execute(&*pool).await.map(drop),
             Self::SqliteTx(tx) => sqlite().execute(&mut **tx).await.map(drop),
-            Self::Postgres(pools) => postgres().execute(&pools.writer()).await.map(drop),
+            Self::Postgres(_, pools) => postgres().execute(&pools.writer()).await.map(drop),
             Self::PostgresTx(tx, _) => postgres().execute(&mut **tx).await.map(drop),
         }
     }
@@ -221,24 +246,22 @@ impl Connection {
         match self {
             Self::SqliteTx(tx) => tx.commit().await,
             Self::PostgresTx(tx, pools) => pools.watch(tx.commit()).await,
-            Self::Sqlite(_) | Self::Postgres(_) => Ok(()),
+            Self::Sqlite(_) | Self::Postgres(..) => Ok(()),
         }
     }
 }
 
-/// The driver's own words blame its pool for an outage, and cite lines of PostgreSQL's source.
-pub fn explain(error: &sqlx::Error) -> String {
-    const INSUFFICIENT_PRIVILEGE: &str = "42501";
-    match error {
-        sqlx::Error::PoolTimedOut => {
-            "no connection in time: it is down, out of reach or overloaded".to_owned()
-        }
-        sqlx::Error::Database(it) if it.code().as_deref() == Some(INSUFFICIENT_PRIVILEGE) => {
-            format!("{}; make runbell's user the database's owner", it.message())
-        }
-        sqlx::Error::Database(it) => it.message().to_owned(),
-        other => other.to_string(),
+async fn collect(
+    mut stream: BoxStream<'_, sqlx::Result<Row>>,
+    wants_more: &mut (dyn FnMut(&Row) -> bool + Send),
+) -> sqlx::Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    while rows.last().is_none_or(&mut *wants_more)
+        && let Some(row) = stream.try_next().await?
+    {
+        rows.push(row);
     }
+    Ok(rows)
 }
 
 /// Rewrites each `?` as `$1`, `$2`, …
@@ -279,7 +302,11 @@ impl Row {
         Ok(self.optional_time(column)?.unwrap_or_default())
     }
 
-    pub fn json<T: DeserializeOwned>(&self, column: &str) -> super::Result<T> {
-        Ok(serde_json::from_str(self.get(column)?)?)
+    /// Of a text or a binary column, whatever it holds.
+    pub fn bytes(&self, column: &str) -> super::Result<&[u8]> {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get_unchecked(column)?,
+            Self::Postgres(row) => row.try_get_unchecked(column)?,
+        })
     }
 }

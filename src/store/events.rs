@@ -8,12 +8,13 @@ use serde_json::value::RawValue;
 use super::{
     Reader, Result, Tx,
     dialect::Row,
+    paging::{MAX_ROWS_SCANNED, PageSize},
     sql::{CHUNK, Sql},
 };
 use crate::domain::{
     event::{Cursor, EventType},
     glob::{TypePattern, WorkspaceFilter},
-    names::Workspace,
+    names::{Workspace, WorkspaceId},
 };
 
 pub struct NewEvent {
@@ -21,6 +22,7 @@ pub struct NewEvent {
     pub subject: String,
     /// A rollout has none, so no token with a workspace limit sees its events.
     pub workspace: Option<Workspace>,
+    pub workspace_id: Option<WorkspaceId>,
     pub data: Box<RawValue>,
 }
 
@@ -79,42 +81,71 @@ impl Reader {
         row.map(|row| row.time("created_at")).transpose()
     }
 
-    /// The first `limit` matching events after `after`, up to and including `through`.
+    /// The first matching events after `after`, up to `through` at most, and how far it has looked.
     pub async fn events(
         &mut self,
         filter: &EventFilter,
         after: Cursor,
         through: Cursor,
-        limit: usize,
-    ) -> Result<Vec<StoredEvent>> {
-        let mut sql = Sql::new(
-            "SELECT sequence, id, type, subject, created_at, data FROM events
-             WHERE sequence > ? AND sequence <= ?",
-        );
-        sql = sql
-            .bind(after.0)
-            .bind(through.0)
-            .and_within(&filter.workspaces);
+        size: PageSize,
+    ) -> Result<(Vec<StoredEvent>, Cursor)> {
+        let through = through.min(Cursor(after.0.saturating_add(MAX_ROWS_SCANNED as i64)));
+        let mut sql = Sql::new("SELECT")
+            .push(EVENT_COLUMNS)
+            .push("FROM events WHERE sequence > ? AND sequence <= ?");
+        sql = sql.bind(after.0).bind(through.0);
         if !filter.types.is_empty() {
             sql = sql.and_matches("type", &filter.types);
         }
-        let rows = self
-            .fetch(sql.push("ORDER BY sequence LIMIT ?").bind(limit))
+        if !filter.workspaces.admits_all() {
+            sql = sql
+                .push(WITH_CURRENT_NAME)
+                .and_named(&filter.workspaces)
+                .push(")");
+        }
+        let (rows, has_more) = self
+            .fetch_page(sql.push("ORDER BY sequence"), "state", size)
             .await?;
-        rows.iter().map(stored_event).collect()
+        let mut events = Vec::new();
+        for row in &rows {
+            events.push(self.stored_event(row).await?);
+        }
+        let last = events.last().filter(|_| has_more);
+        let read_to = last.map_or(through, |last| last.cursor);
+        Ok((events, read_to))
+    }
+
+    /// Of a row that has [`EVENT_COLUMNS`].
+    pub(super) async fn stored_event(&mut self, row: &Row) -> Result<StoredEvent> {
+        Ok(StoredEvent {
+            cursor: Cursor(row.get("sequence")?),
+            id: row.get("event_id")?,
+            kind: row.get("type")?,
+            subject: row.get("subject")?,
+            time: row.time("created_at")?,
+            data: match self.decode(row).await? {
+                Some(data) => data,
+                None => RawValue::from_string("{}".to_owned())?,
+            },
+        })
     }
 }
 
-pub(super) fn stored_event(row: &Row) -> Result<StoredEvent> {
-    Ok(StoredEvent {
-        cursor: Cursor(row.get("sequence")?),
-        id: row.get("id")?,
-        kind: row.get("type")?,
-        subject: row.get("subject")?,
-        time: row.time("created_at")?,
-        data: row.json("data")?,
-    })
-}
+pub(super) const EVENT_COLUMNS: &str =
+    "events.sequence, events.id AS event_id, type, events.subject, created_at,
+    CAST(events.sequence AS TEXT) AS id, data AS state";
+
+/// Opens a condition on `workspace`, the name that an event's workspace has now.
+const WITH_CURRENT_NAME: &str = "AND EXISTS (SELECT 1 FROM (
+    SELECT COALESCE(
+        (SELECT workspace FROM workspace_names WHERE workspace_names.id = COALESCE(
+            events.workspace_id,
+            (SELECT workspace_id FROM runs WHERE runs.id = events.subject),
+            (SELECT workspace_id FROM operations WHERE operations.id = events.subject)
+        )),
+        events.workspace
+    ) AS workspace
+) AS named WHERE 1 = 1";
 
 /// `Uuid::new_v4` would make a system call for each event.
 fn new_id() -> String {
@@ -142,13 +173,14 @@ impl Tx {
                     event.subject.as_str().into(),
                     key(|it| it.organization().key()).into(),
                     key(Workspace::key).into(),
+                    event.workspace_id.as_ref().map(ToString::to_string).into(),
                     now.into(),
                     event.data.get().into(),
                 ]
             });
             let sql = Sql::new(
                 "INSERT INTO events
-                     (sequence, id, type, subject, organization, workspace, created_at, data)",
+                     (sequence, id, type, subject, organization, workspace, workspace_id, created_at, data)",
             );
             self.execute(sql.values(rows)).await?;
         }

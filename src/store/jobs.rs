@@ -122,6 +122,26 @@ impl Tx {
         Ok(())
     }
 
+    /// Has every operation and rollout that has not ended look at where it stands.
+    pub(super) async fn schedule_unfinished_work(&mut self, now: Timestamp) -> Result<()> {
+        for (kind, table) in [
+            (JobKind::Operation, "operations"),
+            (JobKind::Rollout, "rollouts"),
+        ] {
+            let sql = Sql::new("SELECT id FROM")
+                .push(table)
+                .push("WHERE finished_at IS NULL");
+            let rows = self.fetch(sql).await?;
+            let jobs: Vec<_> = rows
+                .iter()
+                .map(|row| Ok(kind.of(row.get::<&str>("id")?)))
+                .collect::<Result<_>>()?;
+            self.schedule_jobs(&Vec::from_iter(jobs.iter().map(|job| (job, now))))
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Leases up to `limit` jobs that are due, or whose last holder is gone.
     pub async fn claim_jobs(
         &mut self,

@@ -11,8 +11,15 @@ impl Reader {
         name: &str,
         now: Timestamp,
     ) -> Result<Option<T>> {
-        let sql = Sql::new("SELECT value AS state FROM memos WHERE name = ? AND expires_at > ?");
-        Ok(self.states(sql.bind(name).bind(now)).await?.pop())
+        let sql = Sql::new("SELECT value FROM memos WHERE name = ? AND expires_at > ?");
+        let Some(row) = self.fetch(sql.bind(name).bind(now)).await?.pop() else {
+            return Ok(None);
+        };
+        // It would expire anyway, so it is not worth keeping.
+        let warn = |_: &_| tracing::warn!(name, "ignored a stored note that cannot be read");
+        Ok(serde_json::from_slice(row.bytes("value")?)
+            .inspect_err(warn)
+            .ok())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Brings a database to the current format, in one transaction.
 
+use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Error, Reader, Result, Tx, dialect::Pools, sql::Sql};
+use super::{Error, Reader, Result, Tx, dialect::Pools, records::Record, secrets, sql::Sql};
+use crate::domain::{names::WorkspaceId, operation::Operation, rollout::Rollout};
 
 /// The format version is the number of these that have run. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -12,14 +14,19 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0004_rollouts.sql"),
     include_str!("migrations/0005_overview.sql"),
     include_str!("migrations/0006_replicas.sql"),
+    include_str!("migrations/0007_workspace_ids.sql"),
+    include_str!("migrations/0008_lost_and_unreadable.sql"),
 ];
+
+/// The version of the first release.
+const FORMAT_1: i64 = 6;
 
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;
 
 /// The database's format, which is 0 for an empty one. A newer one than ours is an error.
-pub async fn format(tx: &mut Tx) -> Result<i64> {
+pub async fn format(tx: &mut Reader) -> Result<i64> {
     let versions = "CREATE TABLE IF NOT EXISTS format_versions (version BIGINT PRIMARY KEY)";
-    tx.execute(Sql::new(versions)).await?;
+    tx.fetch(Sql::new(versions)).await?;
     let newest = Sql::new("SELECT MAX(version) AS version FROM format_versions");
     let found: Option<i64> = tx.fetch_one(newest).await?.get("version")?;
     match found.unwrap_or(0) {
@@ -33,13 +40,13 @@ pub async fn format(tx: &mut Tx) -> Result<i64> {
 
 /// Returns the installation's URN.
 pub async fn run(pools: &Pools) -> Result<String> {
-    let mut tx = Tx(Reader(pools.begin().await?));
+    let mut tx = Tx(Reader::new(pools.begin().await?));
     let found = format(&mut tx).await?;
     for (version, script) in (1..)
         .zip(MIGRATIONS)
         .filter(|(version, _)| *version > found)
     {
-        tx.0.0.run_script(script).await?;
+        tx.connection.run_script(script).await?;
         tx.execute(Sql::new("INSERT INTO format_versions VALUES (?)").bind(version))
             .await?;
     }
@@ -48,9 +55,62 @@ pub async fn run(pools: &Pools) -> Result<String> {
         tx.execute(Sql::new(first).bind(Uuid::new_v4().urn().to_string()))
             .await?;
     }
+    let is_format_1 = (1..=FORMAT_1).contains(&found);
+    if is_format_1 {
+        tx.upgrade_documents().await?;
+    }
     let installation = tx
         .fetch_one(Sql::new("SELECT source FROM installation"))
         .await?;
     tx.commit().await?;
+    if is_format_1 {
+        secrets::scrub_free_space(pools).await;
+    }
     installation.get("source")
+}
+
+impl Tx {
+    /// Fills in what format 1 had only inside its JSON, which the two dialects cannot read alike.
+    async fn upgrade_documents(&mut self) -> Result<()> {
+        for row in self.fetch(Sql::new("SELECT id FROM rollouts")).await? {
+            let sql = Sql::new(Rollout::SELECT)
+                .push("WHERE id = ?")
+                .bind(row.get::<&str>("id")?);
+            for rollout in self.records::<Rollout>(sql).await? {
+                let places = Vec::from_iter(rollout.steps.iter().map(|step| &step.place));
+                self.add_missing_names(&places, rollout.created_at).await?;
+                self.add_rollout(&rollout).await?;
+            }
+        }
+        // Saving them again puts their variables where they can be erased.
+        let unfinished = Sql::new(Operation::SELECT).push("WHERE finished_at IS NULL");
+        for operation in self.records::<Operation>(unfinished).await? {
+            self.update_operation(&operation).await?;
+        }
+        self.identify_workspace_events().await
+    }
+
+    async fn identify_workspace_events(&mut self) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Notice {
+            workspace_id: WorkspaceId,
+        }
+        let mut after = 0;
+        loop {
+            let sql = "SELECT sequence, data FROM events
+                       WHERE sequence > ? AND type LIKE 'runbell.workspace.%' ORDER BY sequence LIMIT 1000";
+            let rows = self.fetch(Sql::new(sql).bind(after)).await?;
+            for row in &rows {
+                after = row.get::<i64>("sequence")?;
+                if let Ok(Notice { workspace_id }) = serde_json::from_slice(row.bytes("data")?) {
+                    let sql = Sql::new("UPDATE events SET workspace_id = ? WHERE sequence = ?");
+                    self.execute(sql.bind(workspace_id.as_str()).bind(after))
+                        .await?;
+                }
+            }
+            if rows.is_empty() {
+                return Ok(());
+            }
+        }
+    }
 }

@@ -8,100 +8,104 @@ mod applies;
 mod claim;
 mod deliveries;
 mod dialect;
+mod error;
 mod events;
 mod import;
 mod jobs;
 mod memos;
 mod migrate;
+mod names;
 mod operations;
 mod organizations;
+mod paging;
 mod postgres_pools;
+mod records;
 mod replicas;
 mod requests;
 mod rollouts;
 mod runs;
 mod search;
+mod secrets;
 mod sinks;
 mod sql;
 mod tallies;
 #[cfg(test)]
 mod tests;
+mod unreadable;
 mod upkeep;
 mod webhooks;
 mod workspaces;
 
 use std::{
     ops::{Deref, DerefMut},
+    sync::Arc,
     time::Duration,
 };
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::{
     claim::Claim,
     deliveries::Delivery,
     dialect::Location,
+    error::{Error, Result},
     events::{EventFilter, NewEvent, StoredEvent},
     jobs::{Job, JobKind, Lease},
     operations::OperationFilter,
     organizations::Scan,
+    paging::{MAX_PAGE_BYTES, PageSize},
+    records::Table,
     replicas::Wakeup,
     runs::RunFilter,
     search::Search,
     sinks::StoredSink,
+    unreadable::UnreadableRecord,
     upkeep::Existing,
     webhooks::UnreadableWebhook,
     workspaces::Drift,
 };
 use self::{
-    dialect::{Connection, Pools, explain},
+    dialect::{Connection, Pools},
+    secrets::SecretsInLog,
     sql::Sql,
+    unreadable::Suspects,
 };
-use crate::domain::names::InvalidName;
 
 const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(500);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{}", explain(.0))]
-    Database(sqlx::Error),
-    #[error("it did not answer in time")]
-    Silent,
-    #[error("a stored record cannot be read or written")]
-    Record(#[from] serde_json::Error),
-    #[error("a stored name cannot be read")]
-    Name(#[from] InvalidName),
-    #[error("another runbell is using it. SQLite serves one process; for several, use PostgreSQL")]
-    InUse,
-    #[error("its lock file cannot be used: {0}")]
-    Lock(std::io::Error),
-    #[error(
-        "it was written by a newer release of runbell (format {found}; this one knows up to \
-         {known}): upgrade runbell, or restore a backup"
-    )]
-    TooNew { found: i64, known: i64 },
-}
-
-/// Not derived: as a source, the driver's text would be printed after ours.
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
-    }
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
+/// Fewer than there are connections for reading, so that quick reads always find one.
+const MAX_SCANS: usize = 2;
+const SCAN_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Store {
     pools: Pools,
     source: String,
+    scans: Arc<Semaphore>,
+    notes: Arc<Notes>,
+}
+
+/// What readers and transactions leave for the store's background work.
+#[derive(Default)]
+struct Notes {
+    suspects: Suspects,
+    secrets_in_log: SecretsInLog,
 }
 
 impl Store {
     /// Opens the database, creating or migrating it if need be.
     pub async fn open(location: &Location) -> Result<Self> {
+        if let Location::Sqlite(path) = location {
+            secrets::make_private(path).map_err(Error::Create)?;
+        }
         let pools = Pools::connect(location, true).await?;
         let source = migrate::run(&pools).await?;
         pools.tune().await?;
-        Ok(Self { pools, source })
+        Ok(Self {
+            pools,
+            source,
+            scans: Arc::new(Semaphore::new(MAX_SCANS)),
+            notes: Arc::default(),
+        })
     }
 
     /// The URN that names this installation in its events.
@@ -116,45 +120,81 @@ impl Store {
 
     /// Each query sees what was committed before it.
     pub fn read(&self) -> Reader {
-        Reader(self.pools.reader())
+        self.reader(self.pools.reader())
+    }
+
+    /// For lists and searches. They take turns, so that no number of them delays other work.
+    pub async fn scan(&self) -> Result<Reader> {
+        let turn = tokio::time::timeout(SCAN_QUEUE_TIMEOUT, self.scans.clone().acquire_owned());
+        let turn = turn.await.map_err(|_| Error::Busy)?;
+        Ok(Reader {
+            _scan_turn: turn.ok(),
+            ..self.read()
+        })
+    }
+
+    /// On a connection of its own, so that a probe never waits behind a query.
+    pub fn probe(&self) -> Reader {
+        self.reader(self.pools.probe())
     }
 
     /// Waits for the turn to write. Dropping the transaction rolls it back.
     pub async fn write(&self) -> Result<Tx> {
-        Ok(Tx(Reader(self.pools.begin().await?)))
+        Ok(Tx(self.reader(self.pools.begin().await?)))
     }
 
     /// For SQLite. Never returns.
     pub async fn keep_checkpointing(self) {
         loop {
             tokio::time::sleep(BETWEEN_CHECKPOINTS).await;
-            // The commits fail too if this does, and say why.
+            // The commits fail too if these do, and say why.
             let _ = self.pools.checkpoint().await;
+            let _ = self.notes.secrets_in_log.clear(&self.pools).await;
         }
     }
 
     pub async fn close(&self) {
         self.pools.close().await;
     }
+
+    fn reader(&self, connection: Connection) -> Reader {
+        Reader {
+            connection,
+            notes: self.notes.clone(),
+            _scan_turn: None,
+        }
+    }
 }
 
-pub struct Reader(Connection);
+pub struct Reader {
+    connection: Connection,
+    notes: Arc<Notes>,
+    _scan_turn: Option<OwnedSemaphorePermit>,
+}
 
 pub struct Tx(Reader);
 
 impl Reader {
-    async fn fetch(&mut self, sql: Sql) -> Result<Vec<dialect::Row>> {
-        // Boxed, or every waiting client would keep room for a query in both dialects.
-        Ok(Box::pin(self.0.fetch(sql)).await?)
+    /// For use without a [`Store`].
+    fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            notes: Arc::default(),
+            _scan_turn: None,
+        }
     }
 
-    /// The records that a query's `state` column holds.
-    async fn states<T: serde::de::DeserializeOwned>(&mut self, sql: Sql) -> Result<Vec<T>> {
-        self.fetch(sql)
-            .await?
-            .iter()
-            .map(|row| row.json("state"))
-            .collect()
+    async fn fetch(&mut self, sql: Sql) -> Result<Vec<dialect::Row>> {
+        self.fetch_while(sql, |_| true).await
+    }
+
+    async fn fetch_while(
+        &mut self,
+        sql: Sql,
+        mut wants_more: impl FnMut(&dialect::Row) -> bool + Send,
+    ) -> Result<Vec<dialect::Row>> {
+        // Boxed, or every waiting client would keep room for a query in both dialects.
+        Ok(Box::pin(self.connection.fetch(sql, &mut wants_more)).await?)
     }
 
     async fn fetch_one(&mut self, sql: Sql) -> Result<dialect::Row> {
@@ -169,7 +209,7 @@ impl Reader {
 impl Tx {
     /// Returns once the change is on disk.
     pub async fn commit(self) -> Result<()> {
-        Ok(self.0.0.commit().await?)
+        Ok(self.0.connection.commit().await?)
     }
 
     async fn execute(&mut self, sql: Sql) -> Result<()> {

@@ -2,12 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::{Reader, Result, Tx, sql::Sql};
+use super::{
+    Reader, Result, Tx,
+    paging::{Conditions, MAX_ROWS_SCANNED},
+    records::Record,
+    sql::{Sql, UNINDEXED_WORKSPACE_ID},
+};
 use crate::domain::{
     glob::WorkspaceFilter,
     names::{OperationId, WorkspaceId},
     operation::{Operation, State},
-    page::PageStart,
+    page::{Page, PageStart},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -19,8 +24,12 @@ pub struct OperationFilter {
 
 impl Reader {
     pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
-        let sql = Sql::new("SELECT state FROM operations WHERE id = ?");
-        Ok(self.states(sql.bind(id.as_str())).await?.pop())
+        self.record(id.as_str()).await
+    }
+
+    /// Those of them that are stored, in no particular order.
+    pub async fn operations(&mut self, ids: &[&OperationId]) -> Result<Vec<Operation>> {
+        self.records_by_id(ids).await
     }
 
     /// Newest first.
@@ -29,18 +38,29 @@ impl Reader {
         filter: &OperationFilter,
         start: Option<&PageStart>,
         limit: usize,
-    ) -> Result<Vec<Operation>> {
-        let mut sql = Sql::new("SELECT state FROM operations WHERE 1 = 1");
-        if !filter.states.is_empty() {
-            sql = sql
-                .push("AND standing IN")
-                .tuple(filter.states.iter().map(<&str>::from));
-        }
-        self.states(
-            sql.and_within(&filter.workspaces)
-                .newest_first(start, limit),
-        )
-        .await
+    ) -> Result<Page<Operation>> {
+        let states = filter.states.iter().map(<&str>::from);
+        let are_live = !filter.states.is_empty() && filter.states.iter().all(|it| !it.is_final());
+        // Operations that have not ended are few, so their own index is better than a workspace's history.
+        let (indexed, scanned) = if are_live || filter.workspaces.admits_all() {
+            let by_state = Sql::default().and_among("standing", states);
+            (
+                by_state.and_within(UNINDEXED_WORKSPACE_ID, &filter.workspaces),
+                Sql::default(),
+            )
+        } else {
+            let by_workspace = Sql::default().and_within("workspace_id", &filter.workspaces);
+            (
+                by_workspace,
+                Sql::default().and_among("standing || ''", states),
+            )
+        };
+        let conditions = Conditions {
+            indexed,
+            scanned,
+            reach: MAX_ROWS_SCANNED,
+        };
+        self.newest_first(conditions, start, limit).await
     }
 
     pub async fn count_unfinished_operations(&mut self, workspace: &WorkspaceId) -> Result<usize> {
@@ -53,25 +73,21 @@ impl Reader {
 
     /// The workspace's newest apply or destroy.
     pub async fn last_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<Operation>> {
-        let sql = "SELECT state FROM operations WHERE workspace_id = ? AND turn IS NOT NULL
-                   ORDER BY turn DESC LIMIT 1";
-        Ok(self
-            .states(Sql::new(sql).bind(workspace.as_str()))
-            .await?
-            .pop())
+        let sql = Sql::new(Operation::SELECT)
+            .push("WHERE workspace_id = ? AND turn IS NOT NULL ORDER BY turn DESC LIMIT 1");
+        Ok(self.records(sql.bind(workspace.as_str())).await?.pop())
     }
 
     /// The workspace's oldest unfinished apply or destroy.
     pub async fn first_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<OperationId>> {
-        let sql = "SELECT id FROM operations
-                   WHERE workspace_id = ? AND turn IS NOT NULL AND finished_at IS NULL
-                   ORDER BY turn LIMIT 1";
-        let row = self
-            .fetch(Sql::new(sql).bind(workspace.as_str()))
+        // The whole of it is read, so that one that cannot be does not hold up the line for ever.
+        let sql = Sql::new(Operation::SELECT)
+            .push("WHERE workspace_id = ? AND turn IS NOT NULL AND finished_at IS NULL ORDER BY turn LIMIT 1");
+        let first = self
+            .records::<Operation>(sql.bind(workspace.as_str()))
             .await?
             .pop();
-        row.map(|row| Ok(row.get::<&str>("id")?.parse()?))
-            .transpose()
+        Ok(first.map(|it| it.id))
     }
 }
 
@@ -98,7 +114,8 @@ impl Tx {
             operation.spec.revision.is_some().into(),
             <&str>::from(operation.state).into(),
             operation.created_at.into(),
-            serde_json::to_string(operation)?.into(),
+            self.document(operation, operation.spec.has_variables())?
+                .into(),
         ];
         let sql = Sql::new(
             "INSERT INTO operations (id, organization, workspace, workspace_id, turn, has_revision,
@@ -112,7 +129,7 @@ impl Tx {
             Sql::new("UPDATE operations SET standing = ?, finished_at = ?, state = ? WHERE id = ?")
                 .bind(<&str>::from(operation.state))
                 .bind(operation.finished_at)
-                .bind(serde_json::to_string(operation)?);
+                .bind(self.document(operation, operation.spec.has_variables())?);
         self.execute(sql.bind(operation.id.as_str())).await
     }
 

@@ -37,6 +37,15 @@ impl Reader {
         })
     }
 
+    pub async fn organizations(&mut self) -> Result<Vec<Organization>> {
+        let rows = self
+            .fetch(Sql::new("SELECT name FROM organizations"))
+            .await?;
+        Ok(Vec::from_iter(rows.iter().filter_map(|row| {
+            row.get::<&str>("name").ok()?.parse().ok()
+        })))
+    }
+
     /// The scan that is due first.
     pub async fn next_scan(&mut self) -> Result<Option<Scan>> {
         let sql = "SELECT name, scan_since, scan_at, scan_request, scan_failures FROM organizations
@@ -69,6 +78,12 @@ impl Tx {
     }
 
     pub async fn add_organizations(&mut self, names: &[&Organization]) -> Result<()> {
+        // Lower case can be longer, and what is stored must be read back.
+        let names = Vec::from_iter(
+            names
+                .iter()
+                .filter(|name| name.key().parse::<Organization>().is_ok()),
+        );
         for names in names.chunks(CHUNK) {
             let rows = names.iter().map(|name| [name.key().into()]);
             let sql = Sql::new("INSERT INTO organizations (name)").values(rows);

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
     time::{Duration, Instant},
 };
 
@@ -25,13 +25,15 @@ pub struct PostgresPools {
 struct Generation {
     reader: PgPool,
     writer: PgPool,
+    probe: PgPool,
     made_at: Instant,
 }
 
 impl Generation {
     fn new(options: &PgConnectOptions) -> Self {
         Self {
-            reader: pool(options, 8),
+            reader: pool(options, 7),
+            probe: pool(options, 1),
             writer: pool(options, 1),
             made_at: Instant::now(),
         }
@@ -47,19 +49,19 @@ impl PostgresPools {
     }
 
     pub fn reader(&self) -> PgPool {
-        self.current
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .reader
-            .clone()
+        self.current().reader.clone()
     }
 
     pub fn writer(&self) -> PgPool {
-        self.current
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .writer
-            .clone()
+        self.current().writer.clone()
+    }
+
+    pub fn probe(&self) -> PgPool {
+        self.current().probe.clone()
+    }
+
+    fn current(&self) -> RwLockReadGuard<'_, Generation> {
+        self.current.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// One that shares its connection with nobody.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Reader, Result, Tx, sql::Sql};
+use super::{Reader, Result, Tx, records::Record, sql::Sql};
 use crate::domain::{
     action::Request,
     names::{RequestId, RunId},
@@ -10,15 +10,14 @@ use crate::domain::{
 
 impl Reader {
     pub async fn request(&mut self, id: &RequestId) -> Result<Option<Request>> {
-        let sql = Sql::new("SELECT state FROM action_requests WHERE id = ?");
-        Ok(self.states(sql.bind(id.as_str())).await?.pop())
+        self.record(id.as_str()).await
     }
 
     /// Those with no outcome yet, oldest first.
     pub async fn open_requests(&mut self, run: &RunId) -> Result<Vec<Request>> {
-        let sql = "SELECT state FROM action_requests WHERE run_id = ? AND settled_at IS NULL
-                   ORDER BY made_at, id";
-        self.states(Sql::new(sql).bind(run.as_str())).await
+        let sql = Sql::new(Request::SELECT)
+            .push("WHERE run_id = ? AND settled_at IS NULL ORDER BY made_at, id");
+        self.records(sql.bind(run.as_str())).await
     }
 }
 

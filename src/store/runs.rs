@@ -4,12 +4,14 @@ use jiff::Timestamp;
 
 use super::{
     Reader, Result, Tx,
-    sql::{CHUNK, Sql, Value},
+    paging::{Conditions, MAX_ROWS_SCANNED},
+    records::Record,
+    sql::{CHUNK, Sql, UNINDEXED_WORKSPACE_ID, Value},
 };
 use crate::domain::{
     glob::WorkspaceFilter,
-    names::{OperationId, RunId},
-    page::PageStart,
+    names::{OperationId, RunId, WorkspaceId},
+    page::{Page, PageStart},
     run::Run,
     status::Phase,
 };
@@ -22,6 +24,34 @@ pub struct RunFilter {
     pub is_final: Option<bool>,
 }
 
+impl RunFilter {
+    pub(super) fn conditions(&self) -> Conditions {
+        let phases = || self.phases.iter().map(<&str>::from);
+        let are_live = !self.phases.is_empty() && self.phases.iter().all(|it| !it.is_final());
+        let (mut indexed, mut scanned) = (Sql::default(), Sql::default());
+        // Runs that have not ended are few, so their own index is better than a workspace's history.
+        if self.is_final == Some(false) {
+            indexed = (indexed.push("AND attention IN (0, 1, 2)"))
+                .and_among("phase || ''", phases())
+                .and_within(UNINDEXED_WORKSPACE_ID, &self.workspaces);
+        } else if are_live || self.workspaces.admits_all() {
+            indexed = (indexed.and_among("phase", phases()))
+                .and_within(UNINDEXED_WORKSPACE_ID, &self.workspaces);
+        } else {
+            indexed = indexed.and_within("workspace_id", &self.workspaces);
+            scanned = scanned.and_among("phase || ''", phases());
+        }
+        if self.is_final == Some(true) {
+            scanned = scanned.push("AND finished_at + 0 IS NOT NULL");
+        }
+        Conditions {
+            indexed,
+            scanned,
+            reach: MAX_ROWS_SCANNED,
+        }
+    }
+}
+
 impl Reader {
     pub async fn run(&mut self, id: &RunId) -> Result<Option<Run>> {
         Ok(self.runs(&[id]).await?.pop())
@@ -29,15 +59,7 @@ impl Reader {
 
     /// Those of the runs that are tracked, in no particular order.
     pub async fn runs(&mut self, ids: &[&RunId]) -> Result<Vec<Run>> {
-        let mut runs = Vec::new();
-        for ids in ids.chunks(CHUNK) {
-            let sql = Sql::new("SELECT state FROM runs WHERE id IN");
-            runs.extend(
-                self.states(sql.tuple(ids.iter().map(|id| id.as_str())))
-                    .await?,
-            );
-        }
-        Ok(runs)
+        self.records_by_id(ids).await
     }
 
     /// Newest first.
@@ -46,31 +68,21 @@ impl Reader {
         filter: &RunFilter,
         start: Option<&PageStart>,
         limit: usize,
-    ) -> Result<Vec<Run>> {
-        let mut sql = Sql::new("SELECT state FROM runs WHERE").push(match filter.is_final {
-            Some(true) => "finished_at IS NOT NULL",
-            // The same as having no end, but this one is indexed.
-            Some(false) => "check_at IS NOT NULL",
-            None => "1 = 1",
-        });
-        if !filter.phases.is_empty() {
-            sql = sql
-                .push("AND phase IN")
-                .tuple(filter.phases.iter().map(<&str>::from));
-        }
-        self.states(
-            sql.and_within(&filter.workspaces)
-                .newest_first(start, limit),
-        )
-        .await
+    ) -> Result<Page<Run>> {
+        self.newest_first(filter.conditions(), start, limit).await
     }
 
     /// The runs that bear the operation's marker, or that it has adopted.
     pub async fn marked_runs(&mut self, operation: &OperationId) -> Result<Vec<Run>> {
-        let sql = Sql::new(
-            "SELECT state FROM runs WHERE operation_id = ? ORDER BY created_at LIMIT 1000",
-        );
-        self.states(sql.bind(operation.as_str())).await
+        let sql =
+            Sql::new(Run::SELECT).push("WHERE operation_id = ? ORDER BY created_at LIMIT 1000");
+        self.records(sql.bind(operation.as_str())).await
+    }
+
+    pub async fn unfinished_runs_in(&mut self, workspace: &WorkspaceId) -> Result<Vec<Run>> {
+        let sql = Sql::new(Run::SELECT)
+            .push("WHERE attention IN (0, 1, 2) AND workspace_id || '' = ? LIMIT 1000");
+        self.records(sql.bind(workspace.as_str())).await
     }
 
     /// The runs that hold a place in the same queue as one of `runs` and are not newer than it.
@@ -86,20 +98,24 @@ impl Reader {
                 .push(
                     "), queues AS (
                      SELECT workspace_id, MAX(latest) AS latest FROM bounds GROUP BY workspace_id
-                 )
-                 SELECT state FROM queues CROSS JOIN runs
-                 WHERE runs.workspace_id = queues.workspace_id
-                   AND in_queue = 1 AND created_at < latest
-                 LIMIT 2000",
+                 )",
                 );
-            found.extend(self.states(sql).await?);
+            let sql = sql.push(Run::SELECT).push(
+                "WHERE id IN (
+                     SELECT id FROM queues CROSS JOIN runs
+                     WHERE runs.workspace_id = queues.workspace_id AND in_queue = 1 AND created_at + 0 < latest
+                     LIMIT 2000
+                 )",
+            );
+            found.extend(self.records::<Run>(sql).await?);
         }
         Ok(found)
     }
 
     /// The earliest deadline among runs that nobody is reading.
     pub async fn next_check(&mut self, resting: bool, now: Timestamp) -> Result<Option<Timestamp>> {
-        let sql = unleased("SELECT check_at", resting, now).push("ORDER BY check_at LIMIT 1");
+        let sql =
+            unleased("SELECT check_at FROM runs", resting, now).push("ORDER BY check_at LIMIT 1");
         let row = self.fetch(sql).await?.pop();
         row.map(|row| row.time("check_at")).transpose()
     }
@@ -112,12 +128,12 @@ impl Reader {
         until: Timestamp,
         limit: usize,
     ) -> Result<Vec<Run>> {
-        let sql = unleased("SELECT state", resting, now);
+        let sql = unleased(Run::SELECT, resting, now);
         let sql = sql
             .push("AND check_at <= ? ORDER BY check_at LIMIT ?")
             .bind(until)
             .bind(limit);
-        self.states(sql).await
+        self.records(sql).await
     }
 
     pub async fn count_unfinished_runs(&mut self) -> Result<Vec<(Phase, i64)>> {
@@ -133,20 +149,19 @@ impl Reader {
 
 fn unleased(select: &'static str, resting: bool, now: Timestamp) -> Sql {
     Sql::new(select)
-        .push("FROM runs WHERE check_at IS NOT NULL AND resting = ? AND leased_until <= ?")
+        .push("WHERE check_at IS NOT NULL AND resting = ? AND leased_until <= ?")
         .bind(resting)
         .bind(now)
 }
 
 impl Tx {
-    /// No run may appear twice. One that is stored already keeps its workspace, since setting
-    /// that would rewrite a page of the largest index each time.
+    /// No run may appear twice.
     pub async fn save_runs(&mut self, runs: &[&Run]) -> Result<()> {
         for runs in runs.chunks(CHUNK) {
             let rows: Vec<_> = runs.iter().map(|run| columns(run)).collect::<Result<_>>()?;
             let sql = Sql::new(
                 "INSERT INTO runs (id, organization, workspace, workspace_id, phase, created_at,
-                                   finished_at, check_at, resting, in_queue, operation_id, state, attention, updated_at, words)",
+                                   finished_at, check_at, resting, in_queue, operation_id, state, attention, updated_at, words, lost_at)",
             );
             self.execute(sql.values(rows).push(
                 "ON CONFLICT (id) DO UPDATE SET
@@ -154,22 +169,11 @@ impl Tx {
                      check_at = excluded.check_at, resting = excluded.resting,
                      in_queue = excluded.in_queue, operation_id = excluded.operation_id,
                      state = excluded.state, attention = excluded.attention,
-                    updated_at = excluded.updated_at, words = excluded.words",
+                    updated_at = excluded.updated_at, words = excluded.words, lost_at = excluded.lost_at",
             ))
             .await?;
         }
         Ok(())
-    }
-
-    /// For a run whose workspace has been renamed.
-    pub async fn refile_run(&mut self, run: &Run) -> Result<()> {
-        let sql = Sql::new("UPDATE runs SET organization = ?, workspace = ? WHERE id = ?");
-        self.execute(
-            sql.bind(run.workspace.organization().key())
-                .bind(run.workspace.key())
-                .bind(run.id.as_str()),
-        )
-        .await
     }
 
     /// Keeps other readers off the runs until `until`. A past time ends the lease.
@@ -182,20 +186,26 @@ impl Tx {
         Ok(())
     }
 
-    /// Removes up to `limit` runs that ended before `before` and that no operation still needs,
-    /// and counts them.
+    /// Removes up to `limit` runs that ended, or were lost, before `before` and that no operation
+    /// still needs, and counts them.
     pub async fn prune_runs(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
-        let sql = "DELETE FROM runs WHERE id IN (
-                       SELECT id FROM runs WHERE finished_at < ? AND NOT EXISTS (
-                           SELECT 1 FROM operations AS owner
-                           WHERE owner.id = runs.operation_id AND owner.finished_at IS NULL
-                       ) LIMIT ?
-                   ) RETURNING 1";
-        self.count(Sql::new(sql).bind(before).bind(limit)).await
+        let mut removed = 0;
+        for column in ["finished_at", "lost_at"] {
+            let sql = Sql::new("DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE")
+                .push(column)
+                .push(
+                    "< ? AND NOT EXISTS (
+                     SELECT 1 FROM operations AS owner
+                     WHERE owner.id = runs.operation_id AND owner.finished_at IS NULL
+                 ) LIMIT ?) RETURNING 1",
+                );
+            removed += self.count(sql.bind(before).bind(limit - removed)).await?;
+        }
+        Ok(removed)
     }
 }
 
-fn columns(run: &Run) -> Result<[Value; 15]> {
+fn columns(run: &Run) -> Result<[Value; 16]> {
     Ok([
         run.id.as_str().into(),
         run.workspace.organization().key().into(),
@@ -213,5 +223,6 @@ fn columns(run: &Run) -> Result<[Value; 15]> {
         run.attention().map(|it| it as i64).into(),
         run.updated_at.into(),
         run.words().into(),
+        run.lost_at().into(),
     ])
 }

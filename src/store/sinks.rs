@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Reader, Result, Tx, sql::Sql};
+use super::{Reader, Result, Tx, records::Record, sql::Sql};
 use crate::domain::{delivery::Health, event::Cursor, names::SinkName};
 
 pub struct StoredSink {
@@ -12,13 +12,13 @@ pub struct StoredSink {
 
 impl Reader {
     pub async fn sink(&mut self, name: &SinkName) -> Result<Option<StoredSink>> {
-        let sql = Sql::new("SELECT read_to, state FROM sinks WHERE name = ?");
+        let sql = Sql::new(Health::SELECT).push("WHERE name = ?");
         let Some(row) = self.fetch(sql.bind(name.as_str())).await?.pop() else {
             return Ok(None);
         };
         Ok(Some(StoredSink {
             read_to: Cursor(row.get("read_to")?),
-            health: row.json("state")?,
+            health: self.decode(&row).await?.unwrap_or_default(),
         }))
     }
 }

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{glob::WorkspaceFilter, page::PageStart};
+use crate::domain::glob::WorkspaceFilter;
 
 /// Rows per statement. It keeps the arguments under both databases' limits, and the number of
 /// distinct prepared statements small.
 pub const CHUNK: usize = 64;
 
+#[derive(Clone)]
 pub enum Value {
     Integer(Option<i64>),
     Text(Option<String>),
@@ -39,6 +40,7 @@ value_from! {
 }
 
 /// Arguments are written `?`.
+#[derive(Clone, Default)]
 pub struct Sql {
     pub text: String,
     pub values: Vec<Value>,
@@ -58,17 +60,20 @@ impl Sql {
         self
     }
 
-    pub fn bind(mut self, value: impl Into<Value>) -> Self {
-        self.values.push(value.into());
+    pub fn append(mut self, more: Self) -> Self {
+        self.text.push(' ');
+        self.text.push_str(&more.text);
+        self.values.extend(more.values);
         self
     }
 
-    /// Appends a clause with one argument, if there is a value for it.
-    pub fn push_some(self, text: &'static str, value: Option<impl Into<Value>>) -> Self {
-        match value {
-            Some(value) => self.push(text).bind(value),
-            None => self,
-        }
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    pub fn bind(mut self, value: impl Into<Value>) -> Self {
+        self.values.push(value.into());
+        self
     }
 
     /// Appends `(?, ?, …)`. There must be at least one value.
@@ -110,22 +115,27 @@ impl Sql {
         self.push(if patterns.is_empty() { "1 = 0)" } else { ")" })
     }
 
-    /// Ends a query for one page of a newest-first list.
-    pub fn newest_first(mut self, start: Option<&PageStart>, limit: usize) -> Self {
-        if let Some(start) = start {
-            self = self
-                .push("AND (created_at, id) < (?, ?)")
-                .bind(start.time)
-                .bind(start.id.as_str());
+    /// Appends a condition that `column` be one of the values, unless there are none.
+    pub fn and_among(
+        self,
+        column: &'static str,
+        values: impl ExactSizeIterator<Item = &'static str>,
+    ) -> Self {
+        match values.len() {
+            0 => self,
+            _ => self.push("AND").push(column).push("IN").tuple(values),
         }
-        self.push("ORDER BY created_at DESC, id DESC LIMIT ?")
-            .bind(limit)
     }
 
-    /// Appends the conditions on a table's `organization` and `workspace` columns.
-    pub fn and_within(mut self, filter: &WorkspaceFilter) -> Self {
-        let organization = filter.organization.as_ref().map(|name| name.key());
-        self = self.push_some("AND organization = ?", organization);
+    /// Appends the conditions on a `workspace` column.
+    pub fn and_named(mut self, filter: &WorkspaceFilter) -> Self {
+        if let Some(organization) = &filter.organization {
+            let prefix = organization.key() + "/";
+            self = self
+                .push("AND substr(workspace, 1, CAST(? AS INTEGER)) = ?")
+                .bind(prefix.chars().count())
+                .bind(prefix);
+        }
         if !filter.asked.is_empty() {
             self = self.and_matches("workspace", &filter.asked);
         }
@@ -134,4 +144,21 @@ impl Sql {
             None => self,
         }
     }
+
+    /// Appends the condition that the workspace with this `id`, by its name now, pass the filter.
+    pub fn and_within(self, id: &'static str, filter: &WorkspaceFilter) -> Self {
+        if filter.admits_all() {
+            return self;
+        }
+        let names = Self::new("SELECT id FROM workspace_names WHERE 1 = 1").and_named(filter);
+        self.push("AND")
+            .push(id)
+            .push("IN (")
+            .append(names)
+            .push(")")
+    }
 }
+
+/// For [`Sql::and_within`], where another index is the better one: joined to nothing, the column
+/// cannot draw the planner to its own.
+pub const UNINDEXED_WORKSPACE_ID: &str = "workspace_id || ''";

@@ -26,12 +26,12 @@ impl Reader {
         let sql = Sql::new(
             "SELECT begins_at, CAST(SUM(applied) AS BIGINT) AS applied, CAST(SUM(planned) AS BIGINT) AS planned,
                 CAST(SUM(errored) AS BIGINT) AS errored, CAST(SUM(stopped) AS BIGINT) AS stopped
-             FROM outcomes WHERE width = ? AND begins_at >= ?",
+             FROM workspace_outcomes WHERE width = ? AND begins_at >= ?",
         );
         let sql = sql
             .bind(window.width())
             .bind(window.start(now))
-            .and_within(filter)
+            .and_within("workspace_id", filter)
             .push("GROUP BY begins_at");
         self.series(
             sql,
@@ -85,7 +85,7 @@ impl Tx {
             let bar = window.bar_of(run.updated_at.min(now));
             if bar >= window.start(now) {
                 let [applied, planned, errored, stopped] = tallies
-                    .entry((window.width(), bar, run.workspace.key()))
+                    .entry((window.width(), bar, &run.facts.workspace_id))
                     .or_default();
                 *match run.phase {
                     Phase::Applied => applied,
@@ -109,8 +109,8 @@ impl Tx {
                         (*d).into(),
                     ]
                 });
-            let sql = Sql::new("INSERT INTO outcomes").values(rows).push(
-                "ON CONFLICT (width, begins_at, workspace) DO UPDATE SET
+            let sql = Sql::new("INSERT INTO workspace_outcomes AS outcomes").values(rows).push(
+                "ON CONFLICT (width, begins_at, workspace_id) DO UPDATE SET
                     applied = outcomes.applied + excluded.applied, planned = outcomes.planned + excluded.planned,
                     errored = outcomes.errored + excluded.errored, stopped = outcomes.stopped + excluded.stopped",
             );
@@ -145,7 +145,7 @@ impl Tx {
 
     pub async fn prune_tallies(&mut self, now: Timestamp) -> Result<()> {
         for window in Window::ALL {
-            for statement in ["DELETE FROM outcomes", "DELETE FROM traffic"] {
+            for statement in ["DELETE FROM workspace_outcomes", "DELETE FROM traffic"] {
                 let sql = Sql::new(statement).push("WHERE width = ? AND begins_at < ?");
                 self.execute(sql.bind(window.width()).bind(window.start(now)))
                     .await?;

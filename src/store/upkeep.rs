@@ -15,18 +15,18 @@ impl Existing {
     pub async fn open(location: &Location) -> Result<Self> {
         let pools = Pools::connect(location, false).await?;
         // Dropped, and so rolled back.
-        let mut tx = Tx(Reader(pools.begin().await?));
+        let mut tx = Tx(Reader::new(pools.begin().await?));
         let is_outdated = migrate::format(&mut tx).await? < migrate::FORMAT;
         Ok(Self { pools, is_outdated })
     }
 
     pub fn read(&self) -> Reader {
-        Reader(self.pools.reader())
+        Reader::new(self.pools.reader())
     }
 
     /// With a write that is rolled back.
     pub async fn check_writable(&self) -> Result<()> {
-        let mut tx = Tx(Reader(self.pools.begin().await?));
+        let mut tx = Tx(Reader::new(self.pools.begin().await?));
         tx.execute(Sql::new("CREATE TABLE trial (one BIGINT)"))
             .await
     }

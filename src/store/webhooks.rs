@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Reader, Result, Tx, dialect::Row, sql::Sql};
-use crate::domain::page::PageStart;
+use crate::domain::page::{Page, PageStart};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct UnreadableWebhook {
@@ -20,15 +20,14 @@ impl Reader {
         &mut self,
         start: Option<&PageStart>,
         limit: usize,
-    ) -> Result<Vec<UnreadableWebhook>> {
+    ) -> Result<Page<UnreadableWebhook>> {
         let mut sql = Sql::new("SELECT digest, received_at, reason, body FROM unreadable_webhooks");
         if let Some(start) = start {
             let clause = "WHERE (received_at, digest) < (?, ?)";
             sql = sql.push(clause).bind(start.time).bind(start.id.as_str());
         }
-        let sql = sql
-            .push("ORDER BY received_at DESC, digest DESC LIMIT ?")
-            .bind(limit);
+        let sql = sql.push("ORDER BY received_at DESC, digest DESC");
+        let (rows, has_more) = self.fetch_page(sql, "body", limit.into()).await?;
         let webhook = |row: &Row| {
             Ok(UnreadableWebhook {
                 digest: row.get("digest")?,
@@ -37,7 +36,12 @@ impl Reader {
                 body: row.get("body")?,
             })
         };
-        self.fetch(sql).await?.iter().map(webhook).collect()
+        let items: Vec<_> = rows.iter().map(webhook).collect::<Result<_>>()?;
+        let next = items.last().filter(|_| has_more).map(|last| PageStart {
+            time: last.received_at,
+            id: last.digest.clone(),
+        });
+        Ok(Page { items, next })
     }
 }
 

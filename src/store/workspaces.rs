@@ -6,9 +6,15 @@ use jiff::Timestamp;
 
 use super::{
     Reader, Result, Search, Tx,
+    records::Record,
+    search::COUNT_RUNS,
     sql::{CHUNK, Sql},
 };
-use crate::domain::{names::Workspace, run::Run, status::Phase};
+use crate::domain::{
+    names::{Workspace, WorkspaceId},
+    run::Run,
+    status::Phase,
+};
 
 pub struct Drift {
     pub workspace: Workspace,
@@ -25,42 +31,35 @@ impl Reader {
         limit: usize,
     ) -> Result<(Vec<Run>, usize)> {
         let select = |columns| {
-            let sql = Sql::new(columns).push(
-                "FROM (SELECT failed_run FROM workspaces WHERE failed_run IS NOT NULL) AS failed
-                 CROSS JOIN runs WHERE id = failed_run",
-            );
-            search.narrow(sql, "words")
+            search.narrow(
+                Sql::new(columns).push("WHERE id IN (SELECT failed_run FROM workspace_health)"),
+            )
         };
         let runs = self
-            .states(
-                select("SELECT state")
+            .records(
+                select(Run::SELECT)
                     .push("ORDER BY updated_at DESC LIMIT ?")
                     .bind(limit),
             )
             .await?;
-        let total = self
-            .total(runs.len(), limit, select("SELECT COUNT(*) AS total"))
-            .await?;
+        let total = self.total(runs.len(), limit, select(COUNT_RUNS)).await?;
         Ok((runs, total))
     }
 
     /// Newest first; and how many there are.
     pub async fn drifted(&mut self, search: &Search, limit: usize) -> Result<(Vec<Drift>, usize)> {
-        let select = |columns| {
-            search.narrow(
-                Sql::new(columns).push("FROM workspaces WHERE drift IS NOT NULL"),
-                "workspace",
-            )
-        };
-        let sql = select("SELECT workspace, assessed_at, drift")
-            .push("ORDER BY assessed_at DESC LIMIT ?");
+        let select = |columns| known_workspaces(columns, search).push("AND drift IS NOT NULL");
+        let sql =
+            select("SELECT spelling, assessed_at, drift").push("ORDER BY assessed_at DESC LIMIT ?");
         let mut found = Vec::new();
         for row in self.fetch(sql.bind(limit)).await? {
-            found.push(Drift {
-                workspace: row.get::<&str>("workspace")?.parse()?,
-                found_at: row.time("assessed_at")?,
-                resources: row.get::<i64>("drift")?.unsigned_abs(),
-            });
+            if let Ok(workspace) = row.get::<&str>("spelling")?.parse() {
+                found.push(Drift {
+                    workspace,
+                    found_at: row.time("assessed_at")?,
+                    resources: row.get::<i64>("drift")?.unsigned_abs(),
+                });
+            }
         }
         let total = self
             .total(found.len(), limit, select("SELECT COUNT(*) AS total"))
@@ -73,17 +72,21 @@ impl Reader {
         search: &Search,
         limit: usize,
     ) -> Result<Vec<Workspace>> {
-        let sql = search.narrow(
-            Sql::new("SELECT workspace FROM workspaces WHERE 1 = 1"),
-            "workspace",
-        );
+        let sql = known_workspaces("SELECT DISTINCT workspace", search);
         let rows = self
             .fetch(sql.push("ORDER BY workspace LIMIT ?").bind(limit))
             .await?;
-        rows.iter()
-            .map(|row| Ok(row.get::<&str>("workspace")?.parse()?))
-            .collect()
+        let names = rows
+            .iter()
+            .filter_map(|row| row.get::<&str>("workspace").ok()?.parse().ok());
+        Ok(names.collect())
     }
+}
+
+fn known_workspaces(columns: &'static str, search: &Search) -> Sql {
+    let sql = Sql::new(columns)
+        .push("FROM workspace_health CROSS JOIN workspace_names WHERE id = workspace_id");
+    search.and_words(sql.and_named(&search.workspaces), "workspace")
 }
 
 impl Tx {
@@ -97,7 +100,8 @@ impl Tx {
         };
         let mut runs = Vec::from_iter(runs.iter().filter(decides));
         runs.sort_by_key(|run| run.facts.created_at);
-        let latest = BTreeMap::from_iter(runs.into_iter().map(|run| (run.workspace.key(), run)));
+        let latest =
+            BTreeMap::from_iter(runs.into_iter().map(|run| (&run.facts.workspace_id, run)));
         for latest in Vec::from_iter(latest).chunks(CHUNK) {
             let rows = latest.iter().map(|(workspace, run)| {
                 let failed = (run.phase == Phase::Errored).then(|| run.id.to_string());
@@ -115,11 +119,11 @@ impl Tx {
                     assessed_at.into(),
                 ]
             });
-            let sql = Sql::new("INSERT INTO workspaces (workspace, judged_at, failed_run, assessed_at)").values(rows).push(
-                "ON CONFLICT (workspace) DO UPDATE SET
+            let sql = Sql::new("INSERT INTO workspace_health (workspace_id, judged_at, failed_run, assessed_at)").values(rows).push(
+                "ON CONFLICT (workspace_id) DO UPDATE SET
                     judged_at = excluded.judged_at, failed_run = excluded.failed_run,
-                    drift = CASE WHEN workspaces.assessed_at >= excluded.assessed_at + 1000 THEN workspaces.drift END
-                 WHERE excluded.judged_at >= workspaces.judged_at",
+                    drift = CASE WHEN workspace_health.assessed_at >= excluded.assessed_at + 1000 THEN workspace_health.drift END
+                 WHERE excluded.judged_at >= workspace_health.judged_at",
             );
             self.execute(sql).await?;
         }
@@ -130,27 +134,32 @@ impl Tx {
     pub async fn note_drift(
         &mut self,
         workspace: &Workspace,
+        id: Option<&WorkspaceId>,
         resources: Option<i64>,
         now: Timestamp,
     ) -> Result<()> {
-        let sql = "INSERT INTO workspaces (workspace, assessed_at, drift) VALUES (?, ?, ?)
-                   ON CONFLICT (workspace) DO UPDATE SET assessed_at = excluded.assessed_at, drift = excluded.drift";
-        self.execute(
-            Sql::new(sql)
-                .bind(workspace.key())
-                .bind(now)
-                .bind(resources),
-        )
-        .await
+        let id = match id {
+            Some(id) => id.to_string(),
+            None => self.add_stand_in(workspace, now).await?,
+        };
+        let sql = "INSERT INTO workspace_health (workspace_id, assessed_at, drift) VALUES (?, ?, ?)
+                   ON CONFLICT (workspace_id) DO UPDATE SET assessed_at = excluded.assessed_at, drift = excluded.drift";
+        self.execute(Sql::new(sql).bind(id).bind(now).bind(resources))
+            .await
     }
 
-    pub async fn forget_workspace(&mut self, workspace: &Workspace) -> Result<()> {
-        self.execute(Sql::new("DELETE FROM workspaces WHERE workspace = ?").bind(workspace.key()))
+    pub async fn forget_workspace(
+        &mut self,
+        workspace: &Workspace,
+        id: Option<&WorkspaceId>,
+    ) -> Result<()> {
+        let sql = Sql::new("DELETE FROM workspace_health WHERE workspace_id IN (?, ?)");
+        self.execute(sql.bind(workspace.key()).bind(id.map(ToString::to_string)))
             .await
     }
 
     pub async fn prune_workspaces(&mut self, before: Timestamp) -> Result<()> {
-        let sql = Sql::new("DELETE FROM workspaces WHERE judged_at < ? AND assessed_at < ?");
+        let sql = Sql::new("DELETE FROM workspace_health WHERE judged_at < ? AND assessed_at < ?");
         self.execute(sql.bind(before).bind(before)).await
     }
 }

@@ -1,17 +1,22 @@
 //! TFE's signed URLs, for logs and uploads. They are secrets themselves, and get no token.
 
-use std::time::Duration;
+use std::{io, pin::pin, time::Duration};
 
+use futures_util::{Stream, TryFutureExt, TryStreamExt, future::Either, stream};
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
 use reqwest::{
-    Response,
-    header::{CONTENT_TYPE, LOCATION},
+    Body, Response,
+    header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION},
 };
+use tokio::sync::mpsc;
 use url::Url;
 
 use super::{
     client::{Client, read_body},
     error::{Error, Result},
 };
+use crate::domain::names::ConfigurationId;
 
 const MOST_REDIRECTS: usize = 3;
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
@@ -32,16 +37,59 @@ impl Client {
         }
         Err(Error::Unavailable("it redirects without end".to_owned()))
     }
+}
 
-    pub(super) async fn upload(&self, url: Url, archive: Vec<u8>) -> Result<()> {
-        let request = self
-            .http
-            .put(url)
-            .header(CONTENT_TYPE, "application/octet-stream");
-        let answer = request.timeout(UPLOAD_TIMEOUT).body(archive).send().await;
-        body_of(answer.map_err(Error::from_transport)?)
-            .await
-            .map(drop)
+/// A configuration version that waits for its archive.
+pub struct Upload<'a> {
+    pub id: ConfigurationId,
+    pub(super) client: &'a Client,
+    pub(super) url: Url,
+}
+
+impl Upload<'_> {
+    /// The outer error is that of `pieces`, and the inner one TFE's.
+    pub async fn send<E>(
+        self,
+        length: Option<u64>,
+        pieces: impl Stream<Item = std::result::Result<Bytes, E>>,
+    ) -> std::result::Result<Result<()>, E> {
+        // Only `None` ends the body, so that TFE cannot take an archive that broke off for a whole one.
+        let (sender, mut receiver) = mpsc::channel::<Option<Bytes>>(2);
+        let frames = stream::poll_fn(move |context| {
+            receiver.poll_recv(context).map(|piece| match piece {
+                Some(piece) => piece.map(|it| Ok(Frame::data(it))),
+                None => Some(Err(io::Error::from(io::ErrorKind::UnexpectedEof))),
+            })
+        });
+        let feed = async {
+            let mut pieces = pin!(pieces);
+            while let Some(piece) = pieces.try_next().await?
+                && sender.send(Some(piece)).await.is_ok()
+            {}
+            let _ = sender.send(None).await;
+            Ok(())
+        };
+        let put = async {
+            let mut request = (self.client.http.put(self.url))
+                .header(CONTENT_TYPE, "application/octet-stream")
+                .timeout(UPLOAD_TIMEOUT);
+            if let Some(length) = length {
+                request = request.header(CONTENT_LENGTH, length);
+            }
+            let answer = request
+                .body(Body::wrap(StreamBody::new(frames)))
+                .send()
+                .await;
+            body_of(answer.map_err(Error::from_transport)?)
+                .await
+                .map(drop)
+        };
+        // If TFE fails, what is left of the archive no longer matters.
+        match tokio::try_join!(feed.map_err(Either::Left), put.map_err(Either::Right)) {
+            Ok(_) => Ok(Ok(())),
+            Err(Either::Left(broken)) => Err(broken),
+            Err(Either::Right(failure)) => Ok(Err(failure)),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     client::Session,
     document::{Included, Resource},
     error::{Error, Result},
-    lenient::Lenient,
+    lenient::{Lenient, Message},
     parts::FullRun,
 };
 use crate::domain::details::{Check, CheckKind, Evaluation, PolicyCounts, Task};
@@ -143,6 +143,6 @@ struct TaskResult {
     task_name: String,
     status: String,
     workspace_task_enforcement_level: Lenient<String>,
-    message: Lenient<String>,
+    message: Message,
     url: Lenient<String>,
 }

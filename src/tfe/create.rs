@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
+    archive::Upload,
     client::Session,
     document::{Data, Document, Link, Resource},
     error::{Error, Result},
     variables::{hcl, redact},
 };
 use crate::domain::{
-    names::{ConfigurationId, WorkspaceId},
+    names::WorkspaceId,
     operation::{Kind, Marker, Operation},
     run::Snapshot,
 };
@@ -143,12 +144,11 @@ impl Session<'_> {
     }
 
     /// The upload starts no run, and becomes the workspace's configuration only if one applies it.
-    pub async fn upload_configuration(
+    pub async fn begin_upload(
         &self,
         workspace: &WorkspaceId,
         speculative: bool,
-        archive: Vec<u8>,
-    ) -> Result<ConfigurationId> {
+    ) -> Result<Upload<'_>> {
         #[derive(Serialize)]
         #[serde(rename_all = "kebab-case")]
         struct Attributes {
@@ -173,10 +173,11 @@ impl Session<'_> {
         let path = ["workspaces", workspace.as_str(), "configuration-versions"];
         let call = self.post("create_configuration", &path, &Data { data })?;
         let created: Resource<Created> = self.json::<Document<_>>(call).await?.data;
-        self.client
-            .upload(created.attributes.upload_url, archive)
-            .await?;
-        (created.id.parse())
-            .map_err(|_| Error::Unclear("the configuration version has no id".to_owned()))
+        let unnamed = |_| Error::Unclear("the configuration version has no id".to_owned());
+        Ok(Upload {
+            id: created.id.parse().map_err(unnamed)?,
+            client: self.client,
+            url: created.attributes.upload_url,
+        })
     }
 }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
+use crate::domain::text::cut;
+
 /// `None` for a field that is absent (with `#[serde(default)]`), null or of another shape.
 #[derive(Debug, Clone)]
 pub struct Lenient<T>(pub Option<T>);
@@ -23,5 +25,19 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let raw = <&RawValue>::deserialize(from)?;
         Ok(Self(serde_json::from_str(raw.get()).ok()))
+    }
+}
+
+/// Lenient text, cut to `MAX` characters. It is copied into every event, so it needs a limit.
+#[derive(Debug, Clone, Default)]
+pub struct Text<const MAX: usize>(pub Option<String>);
+
+pub type Name = Text<255>;
+pub type Message = Text<4000>;
+
+impl<'de, const MAX: usize> Deserialize<'de> for Text<MAX> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = Lenient::<String>::deserialize(from)?.0;
+        Ok(Self(text.map(|text| cut(&text, MAX))))
     }
 }

@@ -7,7 +7,7 @@ use super::{
     client::Session,
     document::{Document, Included, Relationships, Resource},
     error::Result,
-    lenient::Lenient,
+    lenient::{Lenient, Message},
 };
 use crate::domain::{
     details::{Commit, PullRequest},
@@ -139,7 +139,7 @@ impl From<Stage> for Plan {
 #[serde(default, rename_all = "kebab-case")]
 struct Estimate {
     status: String,
-    error_message: Lenient<String>,
+    error_message: Message,
     prior_monthly_cost: Lenient<Money>,
     proposed_monthly_cost: Lenient<Money>,
     delta_monthly_cost: Lenient<Money>,
@@ -169,10 +169,10 @@ struct Ingress {
     branch: Lenient<String>,
     commit_sha: Lenient<String>,
     commit_url: Lenient<String>,
-    commit_message: Lenient<String>,
+    commit_message: Message,
     sender_username: Lenient<String>,
     pull_request_number: Lenient<u64>,
-    pull_request_title: Lenient<String>,
+    pull_request_title: Message,
     pull_request_url: Lenient<String>,
 }
 

@@ -9,7 +9,7 @@ use super::{
     client::{Call, Session},
     document::{Document, Included, Resource},
     error::{Error, Result},
-    lenient::Lenient,
+    lenient::{Lenient, Message, Name},
     paging::List,
     parts::FullRun,
     workspaces::workspace_name,
@@ -229,7 +229,7 @@ impl Session<'_> {
             facts: Facts {
                 workspace_id: relationships.id("workspace")?.parse().ok()?,
                 created_at: run.created_at,
-                created_by: author.map(|user| user.attributes.username),
+                created_by: author.and_then(|user| user.attributes.username.0),
                 message: run.message.0,
                 url: workspace.as_ref().map(|it| self.run_url(it, &run_id)),
                 project_id: home.and_then(|it| it.relationships.id("project").map(str::to_owned)),
@@ -294,7 +294,7 @@ pub(super) struct RunAttributes {
     #[serde(default)]
     status_timestamps: Lenient<HashMap<String, Lenient<Timestamp>>>,
     #[serde(default)]
-    message: Lenient<String>,
+    message: Message,
     #[serde(default)]
     actions: Lenient<Actions>,
     #[serde(default)]
@@ -329,5 +329,5 @@ struct Permissions {
 
 #[derive(Deserialize)]
 struct UserAttributes {
-    username: String,
+    username: Name,
 }

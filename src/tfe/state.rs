@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{
     client::Session,
@@ -10,9 +11,14 @@ use super::{
     lenient::Lenient,
 };
 use crate::domain::{
+    json,
     names::{RunId, WorkspaceId},
     operation::Outputs,
+    text::cut,
 };
+
+/// Of all the outputs of one workspace.
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 pub struct State {
     pub written_by: Option<RunId>,
@@ -45,28 +51,45 @@ impl Session<'_> {
         }))
     }
 
-    /// Only those that TFE says are not sensitive.
-    pub async fn outputs(&self, workspace: &WorkspaceId) -> Result<Option<Outputs>> {
-        #[derive(Deserialize)]
-        struct Output {
-            name: String,
-            sensitive: Option<bool>,
-            #[serde(default)]
-            value: serde_json::Value,
-        }
-        let call = self.get(
-            "read_outputs",
-            &[
-                "workspaces",
-                workspace.as_str(),
-                "current-state-version-outputs",
-            ],
-        );
-        let listed = optional(self.all_pages::<Output>(call.decisive()).await)?;
-        Ok(listed.map(|(outputs, _)| {
-            let outputs = outputs.into_iter().map(|output| output.attributes);
-            let public = outputs.filter(|output| output.sensitive == Some(false));
-            public.map(|output| (output.name, output.value)).collect()
-        }))
+    /// Only those that TFE says are not sensitive. The inner error says why they cannot be stored.
+    pub async fn outputs(
+        &self,
+        workspace: &WorkspaceId,
+    ) -> Result<Option<std::result::Result<Outputs, String>>> {
+        let path = [
+            "workspaces",
+            workspace.as_str(),
+            "current-state-version-outputs",
+        ];
+        let call = self.get("read_outputs", &path).decisive();
+        let listed = optional(self.all_pages::<Output>(call).await)?;
+        Ok(listed.map(|(outputs, _)| public_values(outputs.into_iter().map(|it| it.attributes))))
     }
+}
+
+#[derive(Deserialize)]
+struct Output {
+    name: String,
+    sensitive: Option<bool>,
+    value: Option<Box<RawValue>>,
+}
+
+fn public_values(outputs: impl Iterator<Item = Output>) -> std::result::Result<Outputs, String> {
+    let (mut public, mut bytes, mut values) = (Outputs::new(), 0, 0);
+    for Output { name, value, .. } in outputs.filter(|it| it.sensitive == Some(false)) {
+        let text = value.as_deref().map_or("null", RawValue::get);
+        let unstorable = |error| format!("`{}` cannot be stored: {error}", cut(&name, 100));
+        bytes += name.len() + text.len();
+        values += json::count_values(text.as_bytes()).map_err(unstorable)?;
+        if bytes > MAX_OUTPUT_BYTES || values > json::MAX_VALUES {
+            return Err(format!(
+                "they are over {} MiB, or {} values",
+                MAX_OUTPUT_BYTES >> 20,
+                json::MAX_VALUES
+            ));
+        }
+        let value = serde_json::from_str(text).map_err(unstorable)?;
+        public.insert(name, value);
+    }
+    Ok(public)
 }

@@ -3,19 +3,26 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use url::Url;
 
-use super::lenient::Lenient;
+use super::lenient::{Lenient, Message, Name};
 use crate::domain::{
     names::{InvalidName, RunId, Workspace, WorkspaceId},
     notice::{Assessment, AutoDestroy, ChangeRequest, Notice},
     run::{Facts, Notification},
-    status::Status,
+    status::{Status, Statuses},
+    text::cut,
     trigger::Trigger,
 };
 
 /// TFE's own payloads nest three deep.
 const DEEPEST: usize = 32;
+/// TFE sends one. Of more than this about a run, those that take it furthest are kept.
+const MAX_ENTRIES: usize = 50;
+/// Of more than this, none is read.
+const MAX_READ_ENTRIES: usize = 10_000;
+const MAX_URL_BYTES: usize = 2048;
 
 /// What a body said. A verification request says nothing.
 #[derive(Debug, Default)]
@@ -30,6 +37,8 @@ pub struct Contents {
 pub enum Fault {
     #[error("it nests deeper than {DEEPEST} levels")]
     TooDeep,
+    #[error("it has {0} entries in `notifications`, which is too many")]
+    TooManyEntries(usize),
     #[error("it is not a JSON object")]
     NotAnObject,
     #[error("its JSON cannot be read: {0}")]
@@ -55,35 +64,47 @@ struct Payload {
     organization_name: Lenient<String>,
     workspace_name: Lenient<String>,
     workspace_id: Lenient<WorkspaceId>,
-    project_id: Lenient<String>,
-    project_name: Lenient<String>,
+    project_id: Name,
+    project_name: Name,
 
     run_id: Option<String>,
     run_url: Lenient<Url>,
-    run_message: Lenient<String>,
+    run_message: Message,
     run_created_at: Lenient<Timestamp>,
-    run_created_by: Lenient<String>,
-    notifications: Lenient<Vec<Lenient<Entry>>>,
+    run_created_by: Name,
+    notifications: Option<Box<RawValue>>,
 
     trigger: Lenient<Trigger>,
-    message: Lenient<String>,
+    message: Message,
     details: Lenient<Details>,
 
     change_request_url: Lenient<Url>,
-    change_request_subject: Lenient<String>,
-    change_request_message: Lenient<String>,
+    change_request_subject: Message,
+    change_request_message: Message,
     change_request_created_at: Lenient<Timestamp>,
-    change_request_created_by: Lenient<String>,
+    change_request_created_by: Name,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Entry {
-    message: Lenient<String>,
+    message: Message,
     trigger: Lenient<Trigger>,
     run_status: Lenient<Status>,
     run_updated_at: Lenient<Timestamp>,
-    run_updated_by: Lenient<String>,
+    run_updated_by: Name,
+}
+
+impl Entry {
+    /// In the order in which the state machine ranks them.
+    fn progress(&self, statuses: &Statuses) -> Option<(bool, Option<Timestamp>, usize)> {
+        let status = self.run_status.0.as_ref()?;
+        Some((
+            statuses.phase(status, false).is_final(),
+            self.run_updated_at.0,
+            statuses.stage(status),
+        ))
+    }
 }
 
 #[derive(Deserialize, Default)]
@@ -96,7 +117,7 @@ struct Details {
     auto_destroy_at: Lenient<Timestamp>,
     run_external_id: Lenient<RunId>,
     run_status: Lenient<Status>,
-    run_create_error_message: Lenient<String>,
+    run_create_error_message: Message,
 }
 
 impl Payload {
@@ -110,19 +131,40 @@ impl Payload {
         Ok(serde_json::from_slice(body)?)
     }
 
-    fn add_to(mut self, contents: &mut Contents) -> Result<(), Fault> {
-        let entries = self.notifications.0.take().unwrap_or_default();
+    fn add_to(self, contents: &mut Contents) -> Result<(), Fault> {
+        let mut entries = self.entries()?;
         if entries.is_empty() {
             contents.notices.extend(self.envelope()?);
             return Ok(());
         }
+        if entries.len() > MAX_ENTRIES {
+            // A run ends where its furthest entry takes it, but each notice is news of its own.
+            contents.fault = self
+                .run_id
+                .is_none()
+                .then_some(Fault::TooManyEntries(entries.len()));
+            let statuses = Statuses::default();
+            entries.sort_by_cached_key(|it| it.progress(&statuses));
+            entries.drain(..entries.len() - MAX_ENTRIES);
+        }
         for entry in entries {
             // One bad entry does not spoil the others.
-            if let Err(fault) = self.add_entry(entry.or_default(), contents) {
+            if let Err(fault) = self.add_entry(entry, contents) {
                 contents.fault = Some(fault);
             }
         }
         Ok(())
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>, Fault> {
+        let list = self.notifications.as_deref().map_or("[]", RawValue::get);
+        let raw: Vec<&RawValue> = serde_json::from_str(list).unwrap_or_default();
+        if raw.len() > MAX_READ_ENTRIES {
+            return Err(Fault::TooManyEntries(raw.len()));
+        }
+        Ok(Vec::from_iter(raw.iter().map(|it| {
+            serde_json::from_str(it.get()).unwrap_or_default()
+        })))
     }
 
     fn add_entry(&self, entry: Entry, contents: &mut Contents) -> Result<(), Fault> {
@@ -203,7 +245,10 @@ impl Payload {
                 error: details.run_create_error_message.0,
             });
         Ok(Some(Notice {
-            assessment: details.new_assessment_result.0,
+            assessment: details.new_assessment_result.0.map(|it| Assessment {
+                id: it.id.as_deref().map(|id| cut(id, 255)),
+                ..it
+            }),
             auto_destroy,
             ..self.notice(trigger, self.message.0.clone())?
         }))
@@ -239,10 +284,9 @@ fn is_verification(trigger: &Trigger) -> bool {
 
 /// Consumers will show this as a link, so it must not be `javascript:` or the like.
 pub(super) fn web_link(url: &Lenient<Url>) -> Option<String> {
-    let url = url
-        .0
-        .as_ref()
-        .filter(|url| matches!(url.scheme(), "https" | "http"));
+    let url = url.0.as_ref().filter(|url| {
+        matches!(url.scheme(), "https" | "http") && url.as_str().len() <= MAX_URL_BYTES
+    });
     url.map(Url::to_string)
 }
 

@@ -192,6 +192,7 @@ async fn overview(settings: &[(&str, &str)]) {
     let drift = async |workspace: &str| {
         let mut notice: Value = serde_json::from_slice(&example("assessment-v2.json")).unwrap();
         notice["details"]["workspace_name"] = json!(workspace);
+        notice["details"]["workspace_id"] = json!(format!("ws-acme-{workspace}"));
         notice["details"]["organization_name"] = json!("acme");
         rig.deliver(Hook(notice)).await;
     };

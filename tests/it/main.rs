@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod acting;
+mod bad_records;
 mod catching_up;
 mod chat_sinks;
 mod commands;
@@ -11,6 +12,7 @@ mod connecting;
 mod consuming;
 mod crashing;
 mod dashboard;
+mod deleted_workspaces;
 mod delivering;
 mod deploying;
 mod driving;
@@ -20,6 +22,7 @@ mod from_terraform;
 mod fuzzing;
 mod holding;
 mod lifecycle;
+mod limits;
 mod operating;
 mod outside_consumers;
 mod reaching_tfe;
@@ -29,7 +32,9 @@ mod released;
 mod reloading;
 mod replicas;
 mod revisions;
+mod rights;
 mod rolling_out;
+mod secrets;
 mod settling;
 mod sharing;
 mod sim;

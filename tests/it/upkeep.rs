@@ -10,6 +10,11 @@ use sqlx::Connection;
 
 use crate::support::*;
 
+/// The rig's own secrets are short enough to draw a warning.
+const LONG_SECRET: &str = "a-secret-that-nobody-guesses";
+const LONG_TOKENS: &str =
+    r#"[{ name = "root", token = "a-token-that-nobody-guesses", scopes = ["admin"] }]"#;
+
 async fn doctor(rig: &Rig) -> (Option<i32>, String) {
     let done = rig.administer(&["doctor"]).await;
     (
@@ -24,7 +29,12 @@ async fn doctor(rig: &Rig) -> (Option<i32>, String) {
 async fn doctor_passes_a_sound_installation_and_notices_when_tfe_cannot_reach_it() {
     let receiver = Receiver::start().await;
     let sinks = format!("[{}]", receiver.sink("audit", ""));
-    let mut rig = Rig::unconnected(&["web", "db"], &[("SINKS", &sinks)]).await;
+    let settings = [
+        ("SINKS", &*sinks),
+        ("TOKENS", LONG_TOKENS),
+        ("TFE__WEBHOOK_SECRETS", LONG_SECRET),
+    ];
+    let mut rig = Rig::unconnected(&["web", "db"], &settings).await;
     rig.connect(&[]).await;
     let (code, report) = doctor(&rig).await;
     insta::assert_snapshot!(report);
@@ -61,7 +71,7 @@ async fn doctor_names_each_fault_and_its_mend() {
         receiver.sink("audit", ""),
         receiver.sink("idle", "")
     );
-    let rig = Rig::unconnected(&["bare"], &[("SINKS", &sinks)]).await;
+    let mut rig = Rig::unconnected(&["bare"], &[("SINKS", &sinks)]).await;
     let sound = rig.ours(Some(SECRET));
     let answered = |code| Subscription {
         response: Some((Outcome::Answered(code), jiff::Timestamp::now())),
@@ -93,6 +103,7 @@ async fn doctor_names_each_fault_and_its_mend() {
     });
     rig.steer("audit", "test", json!({})).await;
     rig.steer("idle", "pause", json!({})).await;
+    rig.set(&[("TOKENS", LONG_TOKENS)]);
     let (code, report) = doctor(&rig).await;
     insta::assert_snapshot!(report);
     assert_eq!(code, Some(1));

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
@@ -68,10 +69,14 @@ pub async fn demo(runs: Option<u32>) -> anyhow::Result<()> {
         std::env::args().next().unwrap_or_default(),
     )?;
 
+    let caller = service
+        .app
+        .engine
+        .authenticate(&token)
+        .context("the demo has no token")?;
     if runs.is_none() {
-        stage::set(&sim, &service.app.engine).await?;
+        stage::set(&sim, &service.app.engine, &caller).await?;
     }
-    let caller = admin_token::admin();
     let pages =
         service
             .app

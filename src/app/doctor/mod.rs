@@ -10,11 +10,11 @@ use serde::Serialize;
 use super::{admin_token, load_settings, outside, reload};
 use crate::{
     api::{self, SinkState},
-    config::Settings,
+    config::{Settings, Warning},
     domain::{coverage::Selection, names::Organization},
     engine::{self, Sink, report_on_sink},
     slack::Slack,
-    store::{self, Existing, Location},
+    store::{self, Existing, Location, UnreadableRecord},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
@@ -75,9 +75,11 @@ pub async fn doctor(
     selection: &Selection,
     observer: &mut impl Observer,
 ) {
+    let mut warnings = Vec::new();
     let loaded = load_settings(settings_file)
         .map_err(anyhow::Error::new)
         .and_then(|mut settings| {
+            warnings = settings.warnings();
             let (sinks, slack) = reload::sinks(&mut settings)?;
             if settings.tokens.is_empty() {
                 admin_token::check(&settings.admin_token_file)?;
@@ -95,8 +97,21 @@ pub async fn doctor(
         }
     };
     observer.found(Finding::ok("settings", "they load"));
+    for Warning { key, problem, mend } in warnings {
+        observer.found(Finding::warning(
+            "settings",
+            format!("{key}: {problem}"),
+            mend,
+        ));
+    }
     let (finding, database) = database(&settings).await;
     observer.found(finding);
+    if let Some(database) = database.as_ref().filter(|it| !it.is_outdated) {
+        unreadable_records(database)
+            .await
+            .into_iter()
+            .for_each(|it| observer.found(it));
+    }
     terraform::check(&settings, &client, organizations, selection, observer).await;
     if let Some(slack) = slack {
         observer.found(chat(&slack).await);
@@ -164,6 +179,43 @@ async fn database(settings: &Settings) -> (Finding, Option<Existing>) {
             )
         }
     }
+}
+
+async fn unreadable_records(database: &Existing) -> Vec<Finding> {
+    const MAX_LISTED: usize = 20;
+    let (check, mut reader) = ("database", database.read());
+    let found = async {
+        store::Result::Ok((
+            reader.set_aside_records(MAX_LISTED).await?,
+            reader.find_unreadable().await?,
+        ))
+    };
+    let (set_aside, in_place) = match found.await {
+        Ok(found) => found,
+        Err(error) => {
+            return vec![Finding::fault(
+                check,
+                format!("its records cannot be checked: {error}"),
+                "check the database",
+            )];
+        }
+    };
+    let finding = |mend| {
+        move |UnreadableRecord { table, id, reason }| {
+            Finding::fault(
+                check,
+                format!("{id} in `{table}` cannot be read: {reason}"),
+                mend,
+            )
+        }
+    };
+    let set_aside = set_aside.into_iter().map(finding(
+        "it has been set aside; once you have looked at it, delete it from the table `unreadable_records`",
+    ));
+    let in_place = in_place
+        .into_iter()
+        .map(finding("runbell sets it aside when it next meets it"));
+    set_aside.chain(in_place.take(MAX_LISTED)).collect()
 }
 
 async fn chat(slack: &Slack) -> Finding {

@@ -73,7 +73,7 @@ async fn follow(
             sleep(BETWEEN_SEARCHES).await;
         }
         let known = waits.len();
-        let is_all_over = !found.is_empty() && found.iter().all(|run| run.is_final);
+        let is_all_over = !found.is_empty() && found.iter().all(|run| run.is_final || run.lost);
         for new in &found {
             waits.push(
                 patiently(async || run::ask(client, &new.id, goal, 0, Duration::ZERO).await)

@@ -47,6 +47,10 @@ pub async fn wait(
 pub fn outcome(goal: Goal, Waited { reached, run }: &Waited) -> Exit {
     match goal {
         Goal::Phase(_) if *reached => return Exit::Success,
+        _ if run.lost => progress(format_args!(
+            "TFE no longer knows {}; its workspace may have been deleted.",
+            run.id
+        )),
         Goal::Phase(phase) => progress(format_args!("{} ended without reaching {phase}.", run.id)),
         _ => {}
     }
@@ -76,7 +80,7 @@ pub async fn follow(client: &Client, goal: Goal, last: &mut Waited) -> client::R
     let mut narrator = Narrator::default();
     loop {
         narrator.tell(&last.run);
-        if last.reached || last.run.is_final {
+        if last.reached || last.run.is_final || last.run.lost {
             return Ok(());
         }
         let (id, seen) = (&last.run.id, last.run.version);

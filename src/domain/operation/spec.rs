@@ -101,7 +101,7 @@ pub struct Spec {
 impl Spec {
     /// What it takes to start the operation, or to join it.
     pub fn scopes(&self) -> impl Iterator<Item = Scope> {
-        let runs_own_code = self.configuration.is_some() || !self.variables.is_empty();
+        let runs_own_code = self.configuration.is_some() || self.has_variables();
         [
             (Scope::Operate, true),
             (Scope::Approve, self.confirms_itself()),
@@ -110,6 +110,10 @@ impl Spec {
         ]
         .into_iter()
         .filter_map(|(scope, is_needed)| is_needed.then_some(scope))
+    }
+
+    pub fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
     }
 
     pub fn confirms_itself(&self) -> bool {

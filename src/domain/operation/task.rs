@@ -42,6 +42,8 @@ pub enum Task {
     /// Track every run that bears the marker.
     LookForRuns(Marker),
     Inspect(RunId),
+    /// Read a run that is no longer tracked.
+    Track(RunId),
     /// Fetch the outputs, and the run's figures if no read has brought them.
     Collect(RunId),
 }
@@ -65,6 +67,8 @@ pub enum Report {
     /// TFE denies knowing the workspace, so no look can ever come whole.
     WorkspaceGone,
     Inspected,
+    Tracked,
+    RunGone(RunId),
     Collected {
         /// The error says why they cannot be had.
         outputs: Option<Result<Outputs, String>>,

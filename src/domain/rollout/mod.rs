@@ -2,6 +2,8 @@
 
 pub mod graph;
 
+use std::{collections::HashSet, time::Duration};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,6 +15,10 @@ use super::{
     run::Run,
     status::Phase,
 };
+
+pub const MAX_STEPS: usize = 2000;
+/// How long a rollout that has stopped short keeps its variables, so that it can be resumed.
+pub const VARIABLES_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 #[derive(
     Debug,
@@ -82,6 +88,9 @@ pub struct Rollout {
 pub struct Options {
     pub spec: Spec,
     pub force: bool,
+    /// The rollout stood still for so long that their variables were erased.
+    #[serde(default)]
+    pub has_lost_variables: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -108,12 +117,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// `runs` is searched for the operation's last.
-    pub fn follow(&mut self, operation: &Operation, runs: &[Run]) {
+    pub fn follow(&mut self, operation: &Operation, last_run: Option<&Run>) {
         let id = operation.runs().next_back();
-        let is_queued = runs
-            .iter()
-            .any(|run| Some(&run.id) == id && run.phase == Phase::Queued);
+        let is_queued = last_run.is_some_and(|run| run.phase == Phase::Queued);
         self.state = match operation.state {
             State::Pending => StepState::Queued,
             State::Running if is_queued => StepState::Queued,
@@ -206,14 +212,34 @@ impl Rollout {
             false => State::Running,
         };
         self.finished_at = is_over.then(|| self.finished_at.unwrap_or(now));
-        if self.state == State::Succeeded {
-            // They may be secret, and nothing is left to resume.
-            self.options
-                .iter_mut()
-                .for_each(|it| it.spec.variables.clear());
-        }
+        self.erase_used_variables();
         if self != before {
             (self.version, self.updated_at) = (self.version.saturating_add(1), now);
+        }
+    }
+
+    pub fn has_variables(&self) -> bool {
+        self.options.iter().any(|it| it.spec.has_variables())
+    }
+
+    /// They may be secret, so only those are kept that a step may still need.
+    fn erase_used_variables(&mut self) {
+        let open = self
+            .steps
+            .iter()
+            .filter(|it| it.progress.state != StepState::Succeeded);
+        let needed = HashSet::<usize>::from_iter(open.map(|step| step.options));
+        for (index, options) in self.options.iter_mut().enumerate() {
+            if !needed.contains(&index) {
+                options.spec.variables.clear();
+            }
+        }
+    }
+
+    pub fn expire_variables(&mut self) {
+        for options in self.options.iter_mut().filter(|it| it.spec.has_variables()) {
+            options.spec.variables.clear();
+            options.has_lost_variables = true;
         }
     }
 

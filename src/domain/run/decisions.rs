@@ -42,7 +42,7 @@ impl Decisions {
 impl Run {
     /// Whether the run waits for a person and nobody is known to have decided.
     pub fn needs_person(&self) -> bool {
-        self.phase.waits_for_a_person() && !self.schedule.decided
+        self.phase.waits_for_a_person() && !self.schedule.decided && !self.is_lost()
     }
 
     /// Whether it is yet to be found out what came of asking TFE to act.

@@ -17,6 +17,9 @@ use crate::domain::{
     time::TimeExt,
 };
 
+/// Reads in a row that find no such run. At the default pace they take half an hour.
+const DENIALS_UNTIL_LOST: u32 = 5;
+
 /// Applies one observation, and returns the run, with its next check, and the event that this
 /// causes. `None` means that the run is untracked and the observation cannot start it.
 pub fn advance(
@@ -43,7 +46,8 @@ pub fn advance(
         }
         Observation::Answered(accepted) => machine.answered(accepted),
         Observation::PartlyOverridden(decision) => Some(machine.record(decision)),
-        _ if machine.run.is_final() => None,
+        _ if machine.run.is_final() || machine.run.is_lost() => None,
+        Observation::Deleted => Some(machine.lose()),
         // A run that was heard from while the read was failing is not stale.
         Observation::Missed { version_before, .. } if version_before != machine.run.version => None,
         Observation::Missed { miss, .. } => machine.checked_in_vain(Some(miss)),
@@ -174,6 +178,10 @@ impl Machine<'_> {
         if self.run.is_final() || !is_believed {
             return None;
         }
+        let was_lost = self.run.is_lost();
+        if was_lost {
+            self.run.schedule.restart(self.now);
+        }
         let last = self.run.decisions.accepted.last();
         // If the run still waits, TFE has dropped the action and a person is needed again.
         let is_reopened = last.is_some_and(|it| has_taken_effect(it, self.now))
@@ -196,15 +204,16 @@ impl Machine<'_> {
                 self.run.timeline.backfill(step, statuses);
             }
         }
-        if snapshot.is_listed && phase == Phase::Unknown {
+        if snapshot.is_listed && phase == Phase::Unknown && !was_lost {
             // Only a read of its own can settle the run, so a list must not put that off.
             return event.inspect(|_| self.look_by(self.now));
         }
         event.or_else(|| {
             self.run.schedule.overtaken = false;
             let stuck = self.checked_in_vain(None);
-            self.run.version = self.run.version.saturating_add(is_reopened.into());
-            stuck.or(is_reopened.then_some(EventType::RunUpdated))
+            let is_updated = is_reopened || was_lost;
+            self.run.version = self.run.version.saturating_add(is_updated.into());
+            stuck.or(is_updated.then_some(EventType::RunUpdated))
         })
     }
 
@@ -309,6 +318,10 @@ impl Machine<'_> {
         }
         schedule.miss = miss;
         schedule.urgent = false;
+        if miss == Some(Miss::NotFound) && schedule.repeats.saturating_add(1) >= DENIALS_UNTIL_LOST
+        {
+            return Some(self.lose());
+        }
 
         let is_overdue =
             self.now.elapsed_since(schedule.quiet_since) >= self.rules.pace.stuck_after;
@@ -318,8 +331,16 @@ impl Machine<'_> {
         became_stuck.then_some(EventType::RunStuck)
     }
 
+    fn lose(&mut self) -> EventType {
+        self.run.schedule.restart(self.now);
+        self.run.schedule.miss = Some(Miss::NotFound);
+        self.run.schedule.lost_at = Some(self.now);
+        self.run.version = self.run.version.saturating_add(1);
+        EventType::RunUpdated
+    }
+
     fn look_by(&mut self, time: Timestamp) {
-        if !self.run.is_final() {
+        if !self.run.is_final() && !self.run.is_lost() {
             self.run.schedule.urgent = true;
             self.run.schedule.check_by(time);
         }

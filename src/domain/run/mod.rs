@@ -151,9 +151,13 @@ impl Run {
         Marker::find(self.facts.message.as_deref()?)
     }
 
-    /// Whether TFE has denied knowing the run for so long that it must have been deleted.
+    /// Whether TFE has deleted the run, as far as we can tell. It is not read again, and has no outcome.
     pub fn is_lost(&self) -> bool {
-        self.schedule.miss == Some(Miss::NotFound) && self.schedule.repeats >= 4
+        self.lost_at().is_some()
+    }
+
+    pub fn lost_at(&self) -> Option<Timestamp> {
+        self.schedule.lost_at
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -187,7 +191,7 @@ impl Run {
 
     /// Whether, as far as we know, the run holds a place in its workspace's queue.
     pub fn is_in_queue(&self) -> bool {
-        !self.is_final() && !self.bypasses_queue() && !self.schedule.overtaken
+        !self.is_final() && !self.is_lost() && !self.bypasses_queue() && !self.schedule.overtaken
     }
 
     /// Whether the run has got its turn, which means that older runs should have ended.

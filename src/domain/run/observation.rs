@@ -7,7 +7,8 @@ use super::{Facts, Source};
 use crate::domain::{
     action::{Action, Decision},
     figures::Figures,
-    names::{OperationId, RunId, Workspace},
+    names::{OperationId, RunId, Workspace, WorkspaceId},
+    naming::Evidence,
     status::Status,
     trigger::Trigger,
 };
@@ -35,6 +36,8 @@ pub enum Observation {
     Watched {
         until: Timestamp,
     },
+    /// TFE says that it has deleted the run's workspace.
+    Deleted,
     Adopted(OperationId),
     /// TFE is about to be asked to act.
     Asking(Decision),
@@ -134,6 +137,31 @@ impl Observation {
         match self {
             Self::Webhook(_) => Some(Source::Webhook),
             Self::Read { .. } => Some(Source::Read),
+            _ => None,
+        }
+    }
+
+    /// The workspace's id, the name that this gives it, and how far that can be trusted.
+    pub fn naming_mut(&mut self) -> Option<(&WorkspaceId, &mut Workspace, Evidence)> {
+        match self {
+            Self::Webhook(it) => Some((
+                &it.facts.workspace_id,
+                &mut it.workspace,
+                Evidence::Webhook(Some(it.at)),
+            )),
+            Self::Read { snapshot: it, .. } => Some((
+                &it.facts.workspace_id,
+                it.workspace.as_mut()?,
+                Evidence::Read,
+            )),
+            _ => None,
+        }
+    }
+
+    pub fn workspace_id(&self) -> Option<&WorkspaceId> {
+        match self {
+            Self::Webhook(it) => Some(&it.facts.workspace_id),
+            Self::Read { snapshot, .. } => Some(&snapshot.facts.workspace_id),
             _ => None,
         }
     }

@@ -65,6 +65,9 @@ pub struct Schedule {
     pub decided: bool,
     pub notifies: bool,
     pub watched_until: Option<Timestamp>,
+    /// When we concluded that TFE has deleted the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_at: Option<Timestamp>,
 }
 
 impl Schedule {
@@ -85,7 +88,7 @@ impl Schedule {
 }
 
 pub fn next_check(run: &Run, pace: &Pace, now: Timestamp) -> Option<Timestamp> {
-    if run.is_final() {
+    if run.is_final() || run.is_lost() {
         return None;
     }
     let (first, cap) = delays(run, pace, now);

@@ -128,6 +128,8 @@ impl Job<'_> {
         run: &Run,
     ) -> std::result::Result<Fresh, tfe::Error> {
         let mut full = session.full_run(&run.id).await?;
+        // Rights go by the name, so an answer without one will not do.
+        session.name_workspace(&mut full.snapshot).await?;
         let mut checks = Vec::new();
         if self.request.wish == Wish::Do(Action::Override) {
             for kind in [
@@ -202,7 +204,7 @@ impl Job<'_> {
             .request
             .judge(&run, &fresh, checks, now)
             .and_then(|decision| match (decision.action, objection) {
-                (Action::Confirm, Some(why)) => Err(Refusal::NotAllowed(format!("{id} {why}"))),
+                (Action::Confirm, Some(refusal)) => Err(refusal),
                 _ if !self.request.may_ask(now) => Err(Refusal::Failed(
                     "TFE did not take the action in time; nothing was done".to_owned(),
                 )),
@@ -234,21 +236,33 @@ impl Job<'_> {
         &self,
         change: &mut Change<'_>,
         run: &Run,
-    ) -> Result<Option<&'static str>> {
-        let Some(marker) = run.marker() else {
+    ) -> Result<Option<Refusal>> {
+        let Some(id) = self
+            .request
+            .operation
+            .clone()
+            .or(run.marker().map(|it| it.operation))
+        else {
             return Ok(None);
         };
-        let Some(owner) = change.tx.operation(&marker.operation).await? else {
-            return Ok(None);
+        let Some(mut owner) = change.tx.operation(&id).await? else {
+            let is_own_request = self.request.operation.is_some();
+            return Ok(is_own_request.then(|| Refusal::Guard(format!("{id} is gone"))));
         };
-        let is_own_request = self.request.operation.is_some();
+        // The read has just given the name.
+        owner.place.workspace = run.workspace.clone();
+        let not_allowed = |why| Some(Refusal::NotAllowed(format!("{} {why}", run.id)));
         Ok(
             if owner.has_twin(run, &change.tx.marked_runs(&owner.id).await?) {
-                Some("is a duplicate that its operation is about to discard")
+                not_allowed("is a duplicate that its operation is about to discard")
+            } else if self.request.operation.is_none() {
+                None
+            } else if owner.state.is_final() || owner.stop(change.now).is_some() {
+                not_allowed("belongs to an operation that is stopping")
             } else {
-                let is_stopping = owner.state.is_final() || owner.stop(change.now).is_some();
-                (is_own_request && is_stopping)
-                    .then_some("belongs to an operation that is stopping")
+                self.engine
+                    .lost_right_to_confirm(&owner)
+                    .map(Refusal::Guard)
             },
         )
     }

@@ -60,7 +60,12 @@ impl Engine {
             ));
         }
         self.require_writes()?;
-        let workspace = self.known_run(caller, run).await?.workspace;
+        // The job reads the run anyway, and so sees a rename out of the caller's workspaces.
+        let workspace = match self.known_run(caller, run).await {
+            Err(Error::NotFound(_)) if caller.is_limited() => self.current_run(caller, run).await,
+            found => found,
+        }?
+        .workspace;
         self.session(workspace.organization(), Priority::Person)?;
 
         let replay = key.of(caller, &(run, action, &comment))?;
@@ -78,6 +83,7 @@ impl Engine {
             comment,
             seen,
             may_destroy: caller.has(Scope::Destroy),
+            workspaces: caller.workspaces.clone(),
             ..Request::new(
                 id.clone(),
                 run.clone(),

@@ -45,13 +45,13 @@ impl Engine {
     ) -> Result<api::DeadLetterPage> {
         self.find_sink(caller, Scope::Read, name)?;
         let limit = page_size(query.limit, MOST_LETTERS)?;
-        let mut dead = self
+        let after = query.cursor.unwrap_or_default();
+        let (dead, has_more) = self
             .store
-            .read()
-            .dead_letters(name, query.cursor.unwrap_or_default(), limit + 1)
+            .scan()
+            .await?
+            .dead_letters(name, after, limit)
             .await?;
-        let has_more = dead.len() > limit;
-        dead.truncate(limit);
         Ok(api::DeadLetterPage {
             next: dead
                 .last()

@@ -171,13 +171,8 @@ impl Pump {
     }
 
     async fn take_page(&mut self, after: Cursor, last: Cursor) -> Result<()> {
-        let through = last.min(Cursor(after.0 + PAGE as i64));
-        let mut events = self
-            .engine
-            .store
-            .read()
-            .events(&EventFilter::default(), after, through, PAGE)
-            .await?;
+        let (mut reader, all) = (self.engine.store.read(), EventFilter::default());
+        let (mut events, through) = reader.events(&all, after, last, PAGE.into()).await?;
         events.retain(|event| {
             let origin = serde_json::from_str(event.data.get()).unwrap_or_default();
             self.sink.judge(&event.kind, &origin) != Verdict::No

@@ -81,6 +81,15 @@ async fn step(
         change
             .observe(&id, Observation::read(snapshot, None))
             .await?;
+        let is_unmarked = change
+            .run(&id)
+            .await?
+            .is_some_and(|run| run.operation().is_none());
+        if is_unmarked && operation.runs().any(|own| *own == id) {
+            change
+                .observe(&id, Observation::Adopted(operation.id.clone()))
+                .await?;
+        }
         runs.retain(|run| run.id != id);
         runs.extend(change.run(&id).await?.cloned());
     }

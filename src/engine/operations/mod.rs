@@ -8,7 +8,7 @@ mod upload;
 use tokio::time::{Instant, sleep_until};
 
 pub(super) use self::{job::work, start::Basis};
-use super::{Engine, Error, Result, change::Change, keys::require, page_size, runs::wait_deadline};
+use super::{Engine, Error, Result, change::Change, keys::require, page_size};
 use crate::{
     api,
     domain::{
@@ -17,18 +17,52 @@ use crate::{
         glob::WorkspaceFilter,
         names::OperationId,
         operation::{Cancellation, Operation},
-        page::Page,
         run::Run,
     },
-    store::{JobKind, OperationFilter, Reader},
+    store::{JobKind, OperationFilter, Reader, Table},
 };
 
 impl Engine {
     pub async fn operation(&self, caller: &Caller, id: &OperationId) -> Result<api::Operation> {
         require(caller, Scope::Read)?;
-        let mut reader = self.store.read();
-        let operation = visible(&mut reader, caller, id).await?;
-        describe(&mut reader, caller, &operation).await
+        let operation = self.visible_operation(caller, id).await?;
+        self.with_outputs(caller, operation).await
+    }
+
+    /// Without its outputs, and so with no call to TFE.
+    pub async fn operation_summary(
+        &self,
+        caller: &Caller,
+        id: &OperationId,
+    ) -> Result<api::Operation> {
+        require(caller, Scope::Read)?;
+        let operation = self.visible_operation(caller, id).await?;
+        Ok(api::Operation {
+            outputs: None,
+            ..describe(&mut self.store.read(), caller, &operation).await?
+        })
+    }
+
+    /// Outputs are the workspace's own data, so they go by the name that TFE gives it now.
+    async fn with_outputs(
+        &self,
+        caller: &Caller,
+        mut operation: Operation,
+    ) -> Result<api::Operation> {
+        if caller.is_limited() && operation.outputs.is_some() {
+            self.refresh_names(caller, [&operation.place]).await?;
+            operation = self.visible_operation(caller, &operation.id).await?;
+        }
+        describe(&mut self.store.read(), caller, &operation).await
+    }
+
+    async fn visible_operation(&self, caller: &Caller, id: &OperationId) -> Result<Operation> {
+        match self.store.read().operation(id).await? {
+            Some(operation) if caller.sees(&operation.place.workspace) => Ok(operation),
+            _ => Err(self
+                .not_found(caller, Table::Operations, "operation", id.as_str())
+                .await),
+        }
     }
 
     pub async fn list_operations(
@@ -45,11 +79,10 @@ impl Engine {
             },
             states: query.state.0,
         };
-        let (limit, mut reader) = (page_size(query.limit, 1000)?, self.store.read());
-        let found = reader
-            .list_operations(&filter, query.cursor.as_ref(), limit + 1)
+        let (limit, mut reader) = (page_size(query.limit, 1000)?, self.store.scan().await?);
+        let page = reader
+            .list_operations(&filter, query.cursor.as_ref(), limit)
             .await?;
-        let page = Page::cut(found, limit, |it| (it.created_at, it.id.to_string()));
         let runs = last_runs(&mut reader, &page.items).await?;
         Ok(api::OperationPage {
             operations: page
@@ -65,15 +98,14 @@ impl Engine {
         &self,
         caller: &Caller,
         id: &OperationId,
-        query: api::OperationWaitQuery,
+        query: &api::OperationWaitQuery,
+        deadline: Instant,
     ) -> Result<api::WaitedOperation> {
         require(caller, Scope::Read)?;
-        let deadline = wait_deadline(query.timeout);
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         loop {
-            let mut reader = self.store.read();
-            let operation = visible(&mut reader, caller, id).await?;
-            let runs = last_runs(&mut reader, [&operation]).await?;
+            let operation = self.visible_operation(caller, id).await?;
+            let runs = last_runs(&mut self.store.read(), [&operation]).await?;
             let reached = query.until.is_reached_in(operation.state);
             let has_moved = query
                 .after_version
@@ -81,10 +113,13 @@ impl Engine {
             if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
                 return Ok(api::WaitedOperation {
                     reached,
-                    operation: describe(&mut reader, caller, &operation).await?,
+                    // Boxed, so that thousands of waiters keep no room for a call to TFE.
+                    operation: Box::pin(self.with_outputs(caller, operation)).await?,
                 });
             }
             let wake_at = self.watch(&runs, deadline).await?;
+            // Thousands may be waiting, and an operation can be large.
+            drop((operation, runs));
             tokio::select! {
                 () = subscription.woken() => {}
                 () = sleep_until(wake_at) => {}
@@ -102,8 +137,16 @@ impl Engine {
     ) -> Result<api::Operation> {
         require(caller, Scope::Operate)?;
         let comment = remark.into_comment().map_err(Error::Invalid)?;
+        let stored = self.store.read().operation(id).await?;
+        self.refresh_names(caller, stored.as_ref().map(|it| &it.place))
+            .await?;
+        self.visible_operation(caller, id).await?;
         let mut change = Change::begin(self).await?;
-        let mut operation = visible(&mut change.tx, caller, id).await?;
+        let mut operation = change
+            .tx
+            .operation(id)
+            .await?
+            .ok_or_else(|| Error::NotFound(format!("{id} is gone")))?;
         if operation.state.is_final() && operation.reason != Some(api::Reason::Canceled) {
             return Err(Error::Conflict(format!(
                 "{id} has already ended: it is `{}`",
@@ -122,17 +165,6 @@ impl Engine {
         change.commit().await?;
         Ok(answer)
     }
-}
-
-async fn visible(reader: &mut Reader, caller: &Caller, id: &OperationId) -> Result<Operation> {
-    let operation = reader.operation(id).await?;
-    operation
-        .filter(|it| caller.sees(&it.place.workspace))
-        .ok_or_else(|| {
-            Error::NotFound(format!(
-                "no operation {id} is known in the workspaces that this token may see"
-            ))
-        })
 }
 
 pub(super) async fn last_runs(
@@ -198,6 +230,7 @@ impl Change<'_> {
             kind,
             operation.id.as_str(),
             Some(&operation.place.workspace),
+            Some(&operation.place.id),
             &data,
         )
     }

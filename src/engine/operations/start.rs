@@ -35,7 +35,7 @@ impl Engine {
 
         let replay = key.of(caller, &request)?;
         if let Some(answer) = replay.first_answer(&mut self.store.read()).await? {
-            return Ok(answer);
+            return self.repeat_if_visible(caller, answer).await;
         }
         let place = promptly(self.find_workspace(caller, workspace))
             .await?
@@ -51,6 +51,7 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
+        change.learn_names(&[&place]).await?;
         let (operation, admission) = change
             .admit(place, spec, &caller.actor(), None, basis)
             .await?;
@@ -63,17 +64,35 @@ impl Engine {
         Ok(answer)
     }
 
+    /// The caller's rights, or the workspace's name, may have changed since the first answer.
+    async fn repeat_if_visible(
+        &self,
+        caller: &Caller,
+        answer: api::Operation,
+    ) -> Result<api::Operation> {
+        let current = self
+            .store
+            .read()
+            .names(&[&answer.workspace_id])
+            .await?
+            .pop();
+        match caller.sees(
+            current
+                .as_ref()
+                .map_or(&answer.workspace, |(_, it)| &it.workspace),
+        ) {
+            true => Ok(answer),
+            false => Err(no_workspace(&WorkspaceRef::Name(answer.workspace))),
+        }
+    }
+
     /// An id does not tell its organization, so each token is tried in turn.
     pub(in crate::engine) async fn find_workspace(
         &self,
         caller: &Caller,
         workspace: &WorkspaceRef,
     ) -> Result<tfe::Found> {
-        let not_found = || {
-            Error::NotFound(format!(
-                "there is no workspace {workspace} that both this token and runbell's TFE token may see"
-            ))
-        };
+        let not_found = || no_workspace(workspace);
         let sessions = match workspace {
             WorkspaceRef::Name(name) if !caller.sees(name) => return Err(not_found()),
             WorkspaceRef::Name(name) => vec![self.session(name.organization(), Priority::Person)?],
@@ -197,6 +216,12 @@ impl Change<'_> {
         self.schedule(JobKind::Operation.of(&operation.id));
         Ok(())
     }
+}
+
+fn no_workspace(workspace: &WorkspaceRef) -> Error {
+    Error::NotFound(format!(
+        "there is no workspace {workspace} that both this token and runbell's TFE token may see"
+    ))
 }
 
 fn new_id() -> Result<OperationId> {

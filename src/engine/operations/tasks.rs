@@ -51,6 +51,14 @@ pub async fn perform(
         Task::Inspect(id) => optional(session.run(&id).await)
             .map(|run| reads.extend(run))
             .map(|()| Report::Inspected),
+        Task::Track(id) => optional(session.run(&id).await).map(|run| {
+            let Some(mut run) = run else {
+                return Report::RunGone(id);
+            };
+            session.place_run(&mut run, &operation.place);
+            reads.push(run);
+            Report::Tracked
+        }),
         Task::Collect(id) => {
             let run = runs
                 .iter()
@@ -154,7 +162,7 @@ async fn collect(
     let hidden =
         || "the workspace has no state, or runbell's TFE token may not read its outputs".to_owned();
     Ok(Report::Collected {
-        outputs: Some(outputs.ok_or_else(hidden)),
+        outputs: Some(outputs.unwrap_or_else(|| Err(hidden()))),
         state_by: state.and_then(|state| state.written_by),
     })
 }

@@ -1,5 +1,7 @@
 //! Passing a configuration on to TFE, so that the caller needs no TFE token.
 
+use futures_util::{Stream, TryStreamExt};
+use hyper::body::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -11,8 +13,6 @@ use crate::{
     engine::{Engine, Error, Result, idempotency::REPLAY_TIME, keys::require, promptly},
     tfe::Priority,
 };
-
-const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 /// The same files uploaded again get a new id, and must still join the operation under way.
 pub(super) fn digest_memo(id: &ConfigurationId) -> String {
@@ -27,27 +27,29 @@ impl Engine {
         self.require_writes()
     }
 
-    pub async fn upload(
+    /// `length` is the archive's, if that is known. If `pieces` fails, TFE gets no whole archive.
+    pub async fn upload<E: From<Error>>(
         &self,
         caller: &Caller,
         query: api::UploadQuery,
-        archive: Vec<u8>,
-    ) -> Result<api::Uploaded> {
+        length: Option<u64>,
+        pieces: impl Stream<Item = std::result::Result<Bytes, E>>,
+    ) -> std::result::Result<api::Uploaded, E> {
         self.may_upload(caller)?;
-        if !archive.starts_with(&GZIP) {
-            return Err(Error::Invalid(
-                "send the configuration as a gzipped tar file".to_owned(),
-            ));
-        }
         let place = promptly(self.find_workspace(caller, &query.workspace))
             .await?
             .place;
         let session = self.session(place.workspace.organization(), Priority::Person)?;
-        let digest = hex::encode(Sha256::digest(&archive));
-        let id = session
-            .upload_configuration(&place.id, query.speculative, archive)
-            .await?;
-
+        let upload = session
+            .begin_upload(&place.id, query.speculative)
+            .await
+            .map_err(Error::from)?;
+        let (id, mut hasher) = (upload.id.clone(), Sha256::new());
+        upload
+            .send(length, pieces.inspect_ok(|piece| hasher.update(piece)))
+            .await?
+            .map_err(Error::from)?;
+        let digest = hex::encode(hasher.finalize());
         self.remember(&digest_memo(&id), &digest, REPLAY_TIME)
             .await?;
         tracing::info!(workspace = %place.workspace, by = %caller.name, configuration = %id, "uploaded a configuration");

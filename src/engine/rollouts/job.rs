@@ -21,6 +21,8 @@ use crate::{
     store::Lease,
 };
 
+/// In one transaction, so that webhooks get their turn in between.
+const MAX_STARTS: usize = 50;
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// For each step whose revision has been checked with TFE: the success that no longer stands, if
@@ -36,11 +38,14 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
         };
         let before = rollout.clone();
         follow_operations(&mut change, &mut rollout).await?;
-        let unchecked = start_steps(&mut change, &mut rollout, &undone).await?;
+        let Started {
+            unchecked,
+            has_more,
+        } = start_steps(&mut change, &mut rollout, &undone).await?;
         change.save_rollout(&mut rollout, &before).await?;
         change.commit().await?;
 
-        if unchecked.is_empty() {
+        if unchecked.is_empty() && !has_more {
             let has_failed = undone.values().any(|answer| answer.is_err());
             return Ok(has_failed.then(|| Timestamp::now().plus(RETRY_DELAY)));
         }
@@ -58,15 +63,37 @@ pub async fn work(engine: Arc<Engine>, lease: Lease) -> Done {
 /// If the rollout has been canceled, also cancels the operations that nobody else wants.
 pub async fn follow_operations(change: &mut Change<'_>, rollout: &mut Rollout) -> Result<()> {
     let steps = rollout.steps.iter_mut().map(|step| &mut step.progress);
-    for progress in steps.filter(|progress| progress.state.is_in_flight()) {
-        let Some(id) = &progress.operation else {
+    let in_flight = Vec::from_iter(steps.filter(|progress| progress.state.is_in_flight()));
+    let operations = change
+        .tx
+        .operations(&Vec::from_iter(
+            in_flight.iter().flat_map(|it| &it.operation),
+        ))
+        .await?;
+    let runs = last_runs(&mut change.tx, &operations).await?;
+    let runs = HashMap::<_, _>::from_iter(runs.iter().map(|run| (&run.id, run)));
+    let mut operations =
+        HashMap::<_, _>::from_iter(operations.into_iter().map(|it| (it.id.clone(), it)));
+
+    for progress in in_flight {
+        let Some(mut operation) = progress
+            .operation
+            .as_ref()
+            .and_then(|id| operations.remove(id))
+        else {
+            progress.end(
+                StepState::Failed,
+                "its operation has been pruned, or could not be read",
+            );
             continue;
         };
-        let Some(mut operation) = change.tx.operation(id).await? else {
-            progress.end(StepState::Failed, "retention has removed its operation");
-            continue;
-        };
-        change.follow(&operation, progress).await?;
+        progress.follow(
+            &operation,
+            operation
+                .runs()
+                .next_back()
+                .and_then(|id| runs.get(id).copied()),
+        );
         let is_under_way = !operation.state.is_final() && !operation.is_canceled();
         let Some(cancellation) = rollout.cancellation.clone().filter(|_| is_under_way) else {
             continue;
@@ -84,15 +111,21 @@ pub async fn follow_operations(change: &mut Change<'_>, rollout: &mut Rollout) -
     Ok(())
 }
 
-/// Returns the steps that are ready, but whose revision has first to be checked with TFE.
+struct Started {
+    /// Steps that are ready, but whose revision has first to be checked with TFE.
+    unchecked: Vec<usize>,
+    has_more: bool,
+}
+
 async fn start_steps(
     change: &mut Change<'_>,
     rollout: &mut Rollout,
     undone: &Undone,
-) -> Result<Vec<usize>> {
+) -> Result<Started> {
+    let mut started = 0;
     // A step that needs no run ends at once, which can make others ready.
     loop {
-        let (mut unchecked, mut has_started) = (Vec::new(), false);
+        let (mut unchecked, before) = (Vec::new(), started);
         for index in rollout.next_steps() {
             let Some(step) = rollout.steps.get_mut(index) else {
                 continue;
@@ -113,7 +146,13 @@ async fn start_steps(
                     continue;
                 }
             };
-            has_started = true;
+            if started == MAX_STARTS {
+                return Ok(Started {
+                    unchecked,
+                    has_more: true,
+                });
+            }
+            started += 1;
             let (place, spec) = (step.place.clone(), options.spec.clone());
             match change
                 .admit(place, spec, &rollout.driver, Some(&rollout.id), basis)
@@ -129,8 +168,11 @@ async fn start_steps(
                 Err(error) => return Err(error),
             }
         }
-        if !has_started {
-            return Ok(unchecked);
+        if started == before {
+            return Ok(Started {
+                unchecked,
+                has_more: false,
+            });
         }
     }
 }
@@ -141,7 +183,10 @@ impl Change<'_> {
         operation: &Operation,
         progress: &mut Progress,
     ) -> Result<()> {
-        progress.follow(operation, &last_runs(&mut self.tx, [operation]).await?);
+        progress.follow(
+            operation,
+            last_runs(&mut self.tx, [operation]).await?.first(),
+        );
         Ok(())
     }
 }

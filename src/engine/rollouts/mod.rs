@@ -1,18 +1,24 @@
-//! Rollouts: `resolve` checks a request, `job` carries the rollout on, and `resume` revives it.
+//! Rollouts: `lookup` and `resolve` check a request, `job` carries the rollout on, and `resume` revives it.
 //!
 //! A caller sees a rollout only if it sees every one of its workspaces.
 
 mod job;
+mod lookup;
 mod resolve;
 mod resume;
 
-use tokio::time::{Instant, sleep_until};
+use std::sync::Arc;
+
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep_until},
+};
 
 pub(super) use self::job::work;
-use self::resolve::Resolver;
+use self::lookup::Workspaces;
 use super::{
     Engine, Error, IdempotencyKey, Result, change::Change, keys::require, page_size, promptly,
-    random_word, runs::wait_deadline,
+    random_word,
 };
 use crate::{
     api,
@@ -21,10 +27,9 @@ use crate::{
         event::EventType,
         names::RolloutId,
         operation::{Cancellation, State},
-        page::Page,
-        rollout::{Rollout, StepState},
+        rollout::{MAX_STEPS, Options, Rollout, Step, StepState},
     },
-    store::{JobKind, Reader},
+    store::{JobKind, Table},
 };
 
 const DEFAULT_PARALLEL: u32 = 10;
@@ -45,13 +50,21 @@ impl Engine {
             ));
         }
         let replay = key.of(caller, &request)?;
-        if let Some(answer) = replay.first_answer(&mut self.store.read()).await? {
+        if let Some(answer) = replay
+            .first_answer::<api::Rollout>(&mut self.store.read())
+            .await?
+        {
+            // The caller's rights, or a workspace's name, may have changed since.
+            if caller.is_limited() {
+                self.visible_rollout(caller, &answer.id).await?;
+            }
             return Ok(answer);
         }
         if !request.dry_run {
             self.require_writes()?;
         }
-        let (options, steps) = promptly(Resolver::new(self, caller, &request).resolve()).await?;
+        let request = Arc::new(request);
+        let (options, steps) = self.resolve(caller, request.clone()).await?;
         let (name, now) = (
             if request.dry_run {
                 "dry-run".to_owned()
@@ -85,10 +98,16 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
-        change.tx.save_rollout(&rollout).await?;
+        change
+            .learn_names(&Vec::from_iter(
+                rollout.steps.iter().map(|step| &step.place),
+            ))
+            .await?;
+        change.tx.add_rollout(&rollout).await?;
         change.emit(
             EventType::Rollout(rollout.state),
             rollout.id.as_str(),
+            None,
             None,
             &answer,
         )?;
@@ -98,9 +117,26 @@ impl Engine {
         Ok(answer)
     }
 
+    async fn resolve(
+        &self,
+        caller: &Caller,
+        request: Arc<api::RolloutRequest>,
+    ) -> Result<(Vec<Options>, Vec<Step>)> {
+        if !(1..=MAX_STEPS).contains(&request.steps.len()) {
+            return Err(resolve::wrong_number_of_steps());
+        }
+        let workspaces = promptly(Workspaces::look_up(self, caller, &request)).await?;
+        let (caller, turn) = (caller.clone(), self.resolving.clone().acquire_owned().await);
+        let resolved = spawn_blocking(move || {
+            let _turn = turn;
+            resolve::resolve(&caller, &request, &workspaces)
+        });
+        resolved.await.map_err(|_| Error::Stopping)?
+    }
+
     pub async fn rollout(&self, caller: &Caller, id: &RolloutId) -> Result<api::Rollout> {
         require(caller, Scope::Read)?;
-        self.describe_rollout(&visible(&mut self.store.read(), caller, id).await?)
+        self.describe_rollout(&self.visible_rollout(caller, id).await?)
             .await
     }
 
@@ -127,15 +163,12 @@ impl Engine {
     ) -> Result<api::RolloutPage> {
         require(caller, Scope::Read)?;
         let limit = page_size(query.limit, 100)?;
-        let found = self
-            .store
-            .read()
-            .list_rollouts(query.cursor.as_ref(), limit + 1)
+        let mut reader = self.store.scan().await?;
+        let page = reader
+            .list_rollouts(caller.workspaces.clone(), query.cursor.as_ref(), limit)
             .await?;
-        let page = Page::cut(found, limit, |it| (it.created_at, it.id.to_string()));
-        let seen = page.items.iter().filter(|it| it.is_seen_by(caller));
         Ok(api::RolloutPage {
-            rollouts: seen.map(api::Rollout::summary).collect(),
+            rollouts: page.items.iter().map(api::Rollout::summary).collect(),
             next: page.next,
         })
     }
@@ -144,13 +177,13 @@ impl Engine {
         &self,
         caller: &Caller,
         id: &RolloutId,
-        query: api::OperationWaitQuery,
+        query: &api::OperationWaitQuery,
+        deadline: Instant,
     ) -> Result<api::WaitedRollout> {
         require(caller, Scope::Read)?;
-        let deadline = wait_deadline(query.timeout);
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         loop {
-            let rollout = visible(&mut self.store.read(), caller, id).await?;
+            let rollout = self.visible_rollout(caller, id).await?;
             let reached = query.until.is_reached_in(rollout.state);
             let has_moved = query
                 .after_version
@@ -169,6 +202,8 @@ impl Engine {
             let wake_at = self
                 .watch(&self.store.read().runs(&ids).await?, deadline)
                 .await?;
+            // Thousands may be waiting, and a rollout can be large.
+            drop(rollout);
             tokio::select! {
                 () = subscription.woken() => {}
                 () = sleep_until(wake_at) => {}
@@ -186,8 +221,9 @@ impl Engine {
     ) -> Result<api::Rollout> {
         require(caller, Scope::Operate)?;
         let comment = remark.into_comment().map_err(Error::Invalid)?;
+        self.require_sight_of(caller, id).await?;
         let mut change = Change::begin(self).await?;
-        let before = visible(&mut change.tx, caller, id).await?;
+        let before = change.rollout(id).await?;
         if before.state.is_final() && before.cancellation.is_none() {
             return Err(Error::Conflict(format!(
                 "{id} has already ended: it is `{}`",
@@ -206,18 +242,39 @@ impl Engine {
         change.commit().await?;
         Ok(answer)
     }
-}
 
-async fn visible(reader: &mut Reader, caller: &Caller, id: &RolloutId) -> Result<Rollout> {
-    let rollout = reader.rollout(id).await?.filter(|it| it.is_seen_by(caller));
-    rollout.ok_or_else(|| {
-        Error::NotFound(format!(
-            "no rollout {id} is known in the workspaces that this token may see"
-        ))
-    })
+    async fn visible_rollout(&self, caller: &Caller, id: &RolloutId) -> Result<Rollout> {
+        match self.store.read().rollout(id).await? {
+            Some(rollout) if rollout.is_seen_by(caller) => Ok(rollout),
+            _ => Err(self
+                .not_found(caller, Table::Rollouts, "rollout", id.as_str())
+                .await),
+        }
+    }
+
+    /// Before acting on it: by the names that TFE gives its workspaces now.
+    async fn require_sight_of(&self, caller: &Caller, id: &RolloutId) -> Result<()> {
+        let steps = self
+            .store
+            .read()
+            .rollout(id)
+            .await?
+            .map(|it| it.steps)
+            .unwrap_or_default();
+        self.refresh_names(caller, Vec::from_iter(steps.iter().map(|step| &step.place)))
+            .await?;
+        self.visible_rollout(caller, id).await.map(drop)
+    }
 }
 
 impl Change<'_> {
+    async fn rollout(&mut self, id: &RolloutId) -> Result<Rollout> {
+        self.tx
+            .rollout(id)
+            .await?
+            .ok_or_else(|| Error::NotFound(format!("{id} is gone")))
+    }
+
     async fn save_rollout(&mut self, rollout: &mut Rollout, before: &Rollout) -> Result<()> {
         rollout.sum_up(before, self.now);
         if rollout != before {
@@ -235,6 +292,7 @@ impl Change<'_> {
             self.emit(
                 EventType::Rollout(rollout.state),
                 rollout.id.as_str(),
+                None,
                 None,
                 &data,
             )?;

@@ -1,81 +1,106 @@
 //! Turns a request into steps, or into the list of everything that is wrong with it.
+//!
+//! It calls nothing, and can take the processor for a second or so.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::lookup::{Selector, Workspaces, selector};
 use crate::{
-    api::{
-        Kind, Organization, RolloutRequest, StepRequest, WorkspaceId, WorkspacePattern,
-        WorkspaceRef,
-    },
+    api::{Kind, RolloutRequest, StepRequest, WorkspacePattern},
     domain::{
         access::Caller,
+        json,
         names::Place,
-        rollout::{Options, Progress, Step, graph},
+        rollout::{MAX_STEPS, Options, Progress, Step, graph},
     },
-    engine::{Engine, Error, Result},
-    tfe::{Found, Priority, optional},
+    engine::{Error, Result},
+    tfe::Found,
 };
 
-const MOST_STEPS: usize = 2000;
-const MOST_EDGES: usize = 100_000;
-const MOST_FAULTS: usize = 50;
-/// Beyond this many steps, listing an organization is cheaper than asking for each workspace.
-const WORTH_A_LIST: usize = 20;
+/// For dependencies, and also for the times that a step covers a workspace.
+const MAX_EDGES: usize = 100_000;
+/// Different ones, in `after`.
+const MAX_PATTERNS: usize = 2000;
+/// Each workspace's operation gets its own copy of its options.
+const MAX_OPTIONS: Size = Size {
+    bytes: 16 << 20,
+    values: 200_000,
+};
+const MAX_FAULTS: usize = 50;
 
-pub struct Resolver<'a> {
-    engine: &'a Engine,
+pub fn resolve(
+    caller: &Caller,
+    request: &RolloutRequest,
+    workspaces: &Workspaces,
+) -> Result<(Vec<Options>, Vec<Step>)> {
+    Resolver {
+        caller,
+        request,
+        faults: Vec::new(),
+        missing_rights: Vec::new(),
+    }
+    .resolve(workspaces)
+}
+
+pub fn wrong_number_of_steps() -> Error {
+    Error::Invalid(format!("steps: a rollout has 1 to {MAX_STEPS} workspaces"))
+}
+
+struct Resolver<'a> {
     caller: &'a Caller,
     request: &'a RolloutRequest,
-    listed: HashMap<String, Vec<Found>>,
     faults: Vec<String>,
     missing_rights: Vec<String>,
 }
 
 /// A workspace, and the request's steps that cover it.
-struct Node {
-    found: Found,
+struct Node<'a> {
+    found: &'a Found,
     covered_by: Vec<usize>,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(engine: &'a Engine, caller: &'a Caller, request: &'a RolloutRequest) -> Self {
-        Self {
-            engine,
-            caller,
-            request,
-            listed: HashMap::new(),
-            faults: Vec::new(),
-            missing_rights: Vec::new(),
-        }
+/// The different sets of options, and which of them each of the request's steps has.
+#[derive(Default)]
+struct OptionSets {
+    sets: Vec<(Options, Size)>,
+    of_step: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    bytes: usize,
+    values: usize,
+}
+
+impl Size {
+    fn of(options: &impl serde::Serialize) -> Result<Self> {
+        let json = serde_json::to_vec(options)?;
+        Ok(Self {
+            bytes: json.len(),
+            values: json::count_values(&json)?,
+        })
     }
 
-    pub async fn resolve(mut self) -> Result<(Vec<Options>, Vec<Step>)> {
-        let too_many =
-            || Error::Invalid(format!("steps: a rollout has 1 to {MOST_STEPS} workspaces"));
-        if !(1..=MOST_STEPS).contains(&self.request.steps.len()) {
-            return Err(too_many());
+    fn plus(self, other: Self) -> Result<Self> {
+        let (bytes, values) = (self.bytes + other.bytes, self.values + other.values);
+        if bytes > MAX_OPTIONS.bytes || values > MAX_OPTIONS.values {
+            return Err(Error::Invalid(format!(
+                "steps: the options of all workspaces together may be at most {} MiB and {} JSON values",
+                MAX_OPTIONS.bytes >> 20,
+                MAX_OPTIONS.values
+            )));
         }
-        let options = self.options();
-        let (mut nodes, mut places) = (Vec::<Node>::new(), BTreeMap::<WorkspaceId, usize>::new());
-        for (index, step) in self.request.steps.iter().enumerate() {
-            for found in self.workspaces_of(index, step).await? {
-                let place = *places.entry(found.place.id.clone()).or_insert(nodes.len());
-                match nodes.get_mut(place) {
-                    Some(node) => node.covered_by.push(index),
-                    None => nodes.push(Node {
-                        found,
-                        covered_by: vec![index],
-                    }),
-                }
-            }
-        }
-        if nodes.len() > MOST_STEPS {
-            return Err(too_many());
-        }
-        let chosen: Vec<_> = nodes
-            .iter()
-            .map(|node| self.choose_options(node, &options))
-            .collect();
+        Ok(Self { bytes, values })
+    }
+}
+
+impl Resolver<'_> {
+    fn resolve(mut self, workspaces: &Workspaces) -> Result<(Vec<Options>, Vec<Step>)> {
+        let options = self.options()?;
+        let nodes = self.nodes(workspaces)?;
+        let chosen = Vec::from_iter(nodes.iter().map(|node| self.choose_options(node, &options)));
+        let mut sizes = chosen.iter().filter_map(|index| options.sets.get(*index));
+        sizes.try_fold(Size::default(), |total, (_, size)| total.plus(*size))?;
         let mut waits_for = self.edges(&nodes)?;
         if let Err(cycle) = graph::waves(&waits_for) {
             let names = cycle
@@ -91,74 +116,109 @@ impl<'a> Resolver<'a> {
         if self.request.kind == Kind::Destroy {
             waits_for = graph::reversed(&waits_for);
         }
-        let places = nodes.into_iter().map(|node| node.found.place);
+        let places = nodes.into_iter().map(|node| node.found.place.clone());
         Ok((
-            options.into_iter().flatten().collect(),
+            options
+                .sets
+                .into_iter()
+                .map(|(options, _)| options)
+                .collect(),
             by_wave(places.zip(chosen), waits_for),
         ))
     }
 
-    fn options(&mut self) -> Vec<Option<Options>> {
+    fn options(&mut self) -> Result<OptionSets> {
+        let mut options = OptionSets::default();
         if let Err(fault) = self.request.check_defaults() {
             // Said once, and not for every step.
             self.faults.push(fault);
-            return Vec::new();
+            return Ok(options);
         }
-        let mut scopes = BTreeSet::new();
-        let of_step = |(index, step)| {
-            let request = self.request.operation_for(step);
-            let options = request.and_then(|it| {
-                Ok(Options {
-                    spec: it.spec()?,
-                    force: it.force,
-                })
-            });
-            let options = options
-                .map_err(|fault| self.faults.push(format!("steps[{index}]: {fault}")))
-                .ok()?;
-            scopes.extend(
-                options
-                    .spec
-                    .scopes()
-                    .filter(|scope| !self.caller.has(*scope)),
+        let (defaults, mut total) = (Size::of(&self.request.options)?, Size::default());
+        let mut known = HashMap::new();
+        for (index, step) in self.request.steps.iter().enumerate() {
+            let own = serde_json::to_string(&step.options)?;
+            let set = match known.get(&own) {
+                Some(set) => Clone::clone(set),
+                None => {
+                    let size = defaults.plus(Size::of(&step.options)?)?;
+                    total = total.plus(size)?;
+                    self.options_of(step).map(|set| {
+                        options.sets.push((set, size));
+                        options.sets.len() - 1
+                    })
+                }
+            };
+            known.insert(own, set.clone());
+            options.of_step.push(
+                set.map_err(|fault| self.faults.push(format!("steps[{index}]: {fault}")))
+                    .ok(),
             );
-            Some(options)
-        };
-        let options = self.request.steps.iter().enumerate().map(of_step).collect();
-        self.missing_rights.extend(
-            scopes
-                .into_iter()
-                .map(|scope| Error::MissingScope(scope).to_string()),
-        );
-        options
+        }
+        let needed = BTreeSet::from_iter(options.sets.iter().flat_map(|(it, _)| it.spec.scopes()));
+        let missing = needed.into_iter().filter(|scope| !self.caller.has(*scope));
+        self.missing_rights
+            .extend(missing.map(|scope| Error::MissingScope(scope).to_string()));
+        Ok(options)
     }
 
-    async fn workspaces_of(&mut self, index: usize, step: &StepRequest) -> Result<Vec<Found>> {
-        let found = match selector(self.request, step) {
-            Ok(Selector::One(workspace)) => self.one(&workspace).await?,
-            Ok(Selector::Many(organization, pattern)) => {
-                let mut all = self.list(&organization).await?.to_vec();
-                all.retain(|it| {
-                    pattern
-                        .as_ref()
-                        .is_none_or(|pattern| pattern.matches(&it.place.workspace))
-                });
-                all
+    fn options_of(&self, step: &StepRequest) -> std::result::Result<Options, String> {
+        let request = self.request.operation_for(step)?;
+        Ok(Options {
+            spec: request.spec()?,
+            force: request.force,
+            has_lost_variables: false,
+        })
+    }
+
+    fn nodes<'a>(&mut self, workspaces: &'a Workspaces) -> Result<Vec<Node<'a>>> {
+        let (mut nodes, mut places, mut covered) = (Vec::<Node>::new(), HashMap::new(), 0);
+        for (index, step) in self.request.steps.iter().enumerate() {
+            for found in self.workspaces_of(index, step, workspaces) {
+                covered += 1;
+                let place = *places.entry(&found.place.id).or_insert(nodes.len());
+                match nodes.get_mut(place) {
+                    Some(node) => node.covered_by.push(index),
+                    None => nodes.push(Node {
+                        found,
+                        covered_by: vec![index],
+                    }),
+                }
             }
+            if nodes.len() > MAX_STEPS {
+                return Err(wrong_number_of_steps());
+            }
+            if covered > MAX_EDGES {
+                return Err(Error::Invalid(format!(
+                    "steps: their patterns and tags match more than {MAX_EDGES} times in all"
+                )));
+            }
+        }
+        Ok(nodes)
+    }
+
+    fn workspaces_of<'a>(
+        &mut self,
+        index: usize,
+        step: &StepRequest,
+        workspaces: &'a Workspaces,
+    ) -> Vec<&'a Found> {
+        let selector = match selector(self.request, step) {
+            Ok(selector) => selector,
             Err(fault) => {
                 self.faults.push(format!("steps[{index}]: {fault}"));
-                return Ok(Vec::new());
+                return Vec::new();
             }
         };
-        let has_tag = |it: &Found| {
+        let has_tag = |it: &&Found| {
             step.tag
                 .as_ref()
                 .is_none_or(|tag| it.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)))
         };
-        let (seen, hidden): (Vec<_>, Vec<_>) = found
-            .into_iter()
-            .filter(has_tag)
-            .partition(|it| self.caller.sees(&it.place.workspace));
+        let (seen, hidden): (Vec<_>, Vec<_>) =
+            (workspaces.matching(&selector).into_iter().filter(has_tag))
+                .partition(|it| self.caller.sees(&it.place.workspace));
+
         let tag = step.tag.as_ref().map(|tag| format!("with the tag {tag}"));
         let what = Vec::from_iter(step.workspace.clone().into_iter().chain(tag)).join(" ");
         if seen.is_empty() {
@@ -169,135 +229,87 @@ impl<'a> Resolver<'a> {
                 "steps[{index}]: {what} also covers workspaces outside this token's"
             ));
         }
-        Ok(seen)
-    }
-
-    async fn one(&mut self, workspace: &WorkspaceRef) -> Result<Vec<Found>> {
-        if let WorkspaceRef::Name(name) = workspace
-            && self.request.steps.len() > WORTH_A_LIST
-        {
-            let (key, all) = (name.key(), self.list(name.organization()).await?);
-            return Ok(Vec::from_iter(
-                all.iter()
-                    .find(|it| it.place.workspace.key() == key)
-                    .cloned(),
-            ));
-        }
-        match self.engine.find_workspace(self.caller, workspace).await {
-            Err(Error::NotFound(_)) => Ok(Vec::new()),
-            found => Ok(vec![found?]),
-        }
-    }
-
-    async fn list(&mut self, organization: &Organization) -> Result<&[Found]> {
-        if !self.listed.contains_key(&organization.key()) && self.caller.may_see_in(organization) {
-            let session = self.engine.session(organization, Priority::Person)?;
-            let all = optional(session.workspaces(organization).await)?;
-            self.listed
-                .insert(organization.key(), all.unwrap_or_default());
-        }
-        Ok(self
-            .listed
-            .get(&organization.key())
-            .map_or(&[], Vec::as_slice))
+        seen
     }
 
     /// A step that names the workspace wins over patterns and tags.
-    fn choose_options(&mut self, node: &Node, options: &[Option<Options>]) -> usize {
-        let is_exact = |index: &usize| {
-            (self.request.steps.get(*index))
-                .is_some_and(|it| matches!(selector(self.request, it), Ok(Selector::One(_))))
-        };
-        let exact: Vec<_> = node.covered_by.iter().copied().filter(is_exact).collect();
-        let (claims, workspace) = (
-            if exact.is_empty() {
-                &node.covered_by
-            } else {
-                &exact
-            },
-            &node.found.place.workspace,
+    fn choose_options(&mut self, node: &Node, options: &OptionSets) -> usize {
+        let exact = Vec::from_iter(
+            node.covered_by
+                .iter()
+                .copied()
+                .filter(|index| self.names_one_workspace(*index)),
         );
+        let claims = if exact.is_empty() {
+            &node.covered_by
+        } else {
+            &exact
+        };
+        let workspace = &node.found.place.workspace;
         if let [first, second, ..] = claims.as_slice() {
             self.faults.push(format!("{workspace} is in both steps[{first}] and steps[{second}]; give it one step of its own"));
         }
-        let chosen = claims.first().copied().unwrap_or_default();
-        if options
-            .get(chosen)
-            .and_then(Option::as_ref)
-            .is_some_and(|it| node.found.forbids(&it.spec))
+        let chosen = claims.first().and_then(|step| *options.of_step.get(*step)?);
+        if chosen
+            .and_then(|index| options.sets.get(index))
+            .is_some_and(|(it, _)| node.found.forbids(&it.spec))
         {
             self.missing_rights.push(format!(
                 "runbell's TFE token may not {} {workspace}",
                 self.request.kind
             ));
         }
-        chosen
+        chosen.unwrap_or_default()
+    }
+
+    fn names_one_workspace(&self, step: usize) -> bool {
+        let step = self.request.steps.get(step);
+        step.is_some_and(|it| matches!(selector(self.request, it), Ok(Selector::One(_))))
     }
 
     /// A workspace comes after whatever any step that covers it says.
     fn edges(&mut self, nodes: &[Node]) -> Result<Vec<Vec<usize>>> {
         let steps = &self.request.steps;
-        let keys: Vec<_> = nodes
-            .iter()
-            .map(|node| node.found.place.workspace.key())
-            .collect();
-        let named = |text: &str| -> Vec<usize> {
-            let (key, pattern) = (
-                text.to_lowercase(),
-                text.parse::<WorkspacePattern>()
-                    .ok()
-                    .filter(|_| text.contains('*')),
-            );
-            let has_name = |index: &usize| {
-                steps
-                    .get(*index)
-                    .is_some_and(|step| step.name.as_deref() == Some(text))
-            };
-            let is_named = |(_, (node, own)): &(usize, (&Node, &String))| {
-                let place = &node.found.place;
-                **own == key
-                    || place.id.as_str() == text
-                    || node.covered_by.iter().any(has_name)
-                    || pattern
-                        .as_ref()
-                        .is_some_and(|it| it.matches(&place.workspace))
-            };
-            nodes
+        let index = NodeIndex::new(steps, nodes);
+        let written = HashSet::<&String>::from_iter(
+            steps
                 .iter()
-                .zip(&keys)
-                .enumerate()
-                .filter(is_named)
-                .map(|(index, _)| index)
-                .collect()
-        };
+                .flat_map(|it| it.name.iter().chain(&it.workspace)),
+        );
+        let patterns = steps
+            .iter()
+            .flat_map(|it| &it.after)
+            .filter(|it| it.contains('*'));
+        if HashSet::<&String>::from_iter(patterns).len() > MAX_PATTERNS {
+            return Err(Error::Invalid(format!(
+                "steps: `after` may have at most {MAX_PATTERNS} different patterns in all"
+            )));
+        }
+
         let (mut waits_for, mut count) = (vec![BTreeSet::new(); nodes.len()], 0);
-        for (index, step) in steps.iter().enumerate() {
+        let mut named = HashMap::new();
+        for ((number, step), own) in steps.iter().enumerate().zip(&index.of_step) {
+            let is_one = self.names_one_workspace(number);
             for text in &step.after {
-                let earlier = named(text);
+                let earlier = named.entry(text).or_insert_with(|| index.named(text));
                 // A step that covers no workspace has a fault of its own.
-                let is_a_step =
-                    |it: &StepRequest| [&it.name, &it.workspace].contains(&&Some(text.clone()));
-                if earlier.is_empty() && (self.faults.is_empty() || !steps.iter().any(is_a_step)) {
+                if earlier.is_empty() && (self.faults.is_empty() || !written.contains(text)) {
                     self.faults.push(format!(
-                        "steps[{index}]: `after` names {text}, which is not in this rollout"
+                        "steps[{number}]: `after` names {text}, which is not in this rollout"
                     ));
                 }
-                let own = waits_for
-                    .iter_mut()
-                    .zip(nodes)
-                    .enumerate()
-                    .filter(|(_, (_, node))| node.covered_by.contains(&index));
-                for (place, (edges, _)) in own {
-                    // A pattern, on either side, may happen to cover the step itself.
-                    let is_exact = matches!(selector(self.request, step), Ok(Selector::One(_)))
-                        && !text.contains('*');
-                    edges.extend(earlier.iter().filter(|other| **other != place || is_exact));
-                    count += earlier.len();
-                }
-                if count > MOST_EDGES {
+                count += own.len().max(1) * earlier.len();
+                if count > MAX_EDGES {
                     return Err(Error::Invalid(format!(
-                        "steps: a rollout has at most {MOST_EDGES} dependencies"
+                        "steps: a rollout has at most {MAX_EDGES} dependencies"
                     )));
+                }
+                // A pattern, on either side, may happen to cover the step itself.
+                let is_exact = is_one && !text.contains('*');
+                for node in own.iter().filter(|_| !earlier.is_empty()) {
+                    if let Some(edges) = waits_for.get_mut(*node) {
+                        edges.extend(earlier.iter().filter(|other| *other != node || is_exact));
+                    }
                 }
             }
         }
@@ -311,8 +323,8 @@ impl<'a> Resolver<'a> {
             std::mem::take(&mut self.faults),
         ]
         .concat();
-        if all.len() > MOST_FAULTS {
-            let more = all.split_off(MOST_FAULTS).len();
+        if all.len() > MAX_FAULTS {
+            let more = all.split_off(MAX_FAULTS).len();
             all.push(format!("… and {more} more"));
         }
         match all.join("\n") {
@@ -323,35 +335,57 @@ impl<'a> Resolver<'a> {
     }
 }
 
-enum Selector {
-    One(WorkspaceRef),
-    Many(Organization, Option<WorkspacePattern>),
+/// Finds the nodes that an entry of `after` stands for.
+struct NodeIndex<'a> {
+    of_step: Vec<Vec<usize>>,
+    by_key: HashMap<String, usize>,
+    /// By workspaces' ids and steps' names.
+    by_word: HashMap<&'a str, Vec<usize>>,
 }
 
-fn selector(request: &RolloutRequest, step: &StepRequest) -> std::result::Result<Selector, String> {
-    let organization = step.organization.as_ref().or(request.organization.as_ref());
-    match (step.workspace.as_deref(), &step.tag, organization) {
-        (Some(pattern), ..) if pattern.contains('*') => {
-            let organization = pattern
-                .split_once('/')
-                .map(|(name, _)| name)
-                .filter(|name| !name.contains('*'));
-            let both = organization
-                .and_then(|name| name.parse().ok())
-                .zip(pattern.parse().ok());
-            let (organization, pattern) =
-                both.ok_or("a pattern starts with its organization, as in acme/service-*")?;
-            Ok(Selector::Many(organization, Some(pattern)))
+impl<'a> NodeIndex<'a> {
+    fn new(steps: &'a [StepRequest], nodes: &'a [Node]) -> Self {
+        let mut index = Self {
+            of_step: vec![Vec::new(); steps.len()],
+            by_key: HashMap::new(),
+            by_word: HashMap::new(),
+        };
+        for (number, Node { found, covered_by }) in nodes.iter().enumerate() {
+            index.by_key.insert(found.place.workspace.key(), number);
+            let names = covered_by
+                .iter()
+                .filter_map(|step| steps.get(*step)?.name.as_deref());
+            for word in names.chain([found.place.id.as_str()]) {
+                index.by_word.entry(word).or_default().push(number);
+            }
+            for step in covered_by {
+                index
+                    .of_step
+                    .get_mut(*step)
+                    .into_iter()
+                    .for_each(|own| own.push(number));
+            }
         }
-        (Some(name), ..) => name
-            .parse()
-            .map(Selector::One)
-            .map_err(|error| error.to_string()),
-        (None, Some(_), Some(organization)) => Ok(Selector::Many(organization.clone(), None)),
-        (None, Some(_), None) => {
-            Err("a `tag` needs an `organization`, here or for the whole rollout".to_owned())
+        index
+    }
+
+    fn named(&self, text: &str) -> BTreeSet<usize> {
+        let mut named = BTreeSet::from_iter(self.by_word.get(text).into_iter().flatten().copied());
+        named.extend(self.by_key.get(&text.to_lowercase()));
+        if let Some(pattern) = text
+            .parse::<WorkspacePattern>()
+            .ok()
+            .filter(|_| text.contains('*'))
+        {
+            let matches = pattern.key_matcher();
+            named.extend(
+                self.by_key
+                    .iter()
+                    .filter(|(key, _)| matches(key))
+                    .map(|(_, node)| node),
+            );
         }
-        (None, None, _) => Err("give a `workspace` or a `tag`".to_owned()),
+        named
     }
 }
 

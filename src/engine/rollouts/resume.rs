@@ -1,12 +1,13 @@
 //! Giving a rollout's failed steps another turn, or a person's run.
 
-use super::visible;
+use std::collections::BTreeSet;
+
 use crate::{
     api,
     domain::{
         access::{Caller, Scope},
         names::{RolloutId, RunId},
-        rollout::{Rollout, StepState},
+        rollout::{MAX_STEPS, Rollout, StepState},
         run::{Observation, Run},
         status::Phase,
     },
@@ -24,7 +25,12 @@ impl Engine {
     ) -> Result<api::Rollout> {
         require(caller, Scope::Operate)?;
         self.require_writes()?;
-        visible(&mut self.store.read(), caller, id).await?;
+        if resume.adopt.len() > MAX_STEPS {
+            return Err(Error::Invalid(format!(
+                "adopt: give at most {MAX_STEPS} runs"
+            )));
+        }
+        self.require_sight_of(caller, id).await?;
         for run in &resume.adopt {
             promptly(self.refresh(caller, run)).await?;
         }
@@ -33,7 +39,7 @@ impl Engine {
         if let Some(answer) = replay.first_answer(&mut change.tx).await? {
             return Ok(answer);
         }
-        let before = visible(&mut change.tx, caller, id).await?;
+        let before = change.rollout(id).await?;
         if before.cancellation.is_some() && !before.state.is_final() {
             return Err(Error::Conflict(format!("{id} is still being canceled")));
         }
@@ -45,19 +51,29 @@ impl Engine {
         }
         let mut rollout = before.clone();
         rollout.resume(caller.actor());
-        for step in rollout
-            .steps
-            .iter()
-            .filter(|step| step.progress.state == StepState::Pending)
-        {
-            let mut scopes = rollout
-                .options
-                .get(step.options)
-                .into_iter()
-                .flat_map(|it| it.spec.scopes());
-            scopes.try_for_each(|scope| require(caller, scope))?;
+        let to_repeat = |rollout: &Rollout| {
+            let pending = rollout
+                .steps
+                .iter()
+                .filter(|step| step.progress.state == StepState::Pending);
+            let used = BTreeSet::from_iter(pending.map(|step| step.options));
+            Vec::from_iter(
+                used.into_iter()
+                    .filter_map(|index| rollout.options.get(index).cloned()),
+            )
+        };
+        for options in to_repeat(&rollout) {
+            options
+                .spec
+                .scopes()
+                .try_for_each(|scope| require(caller, scope))?;
         }
         change.adopt_runs(&mut rollout, &resume.adopt).await?;
+        if to_repeat(&rollout).iter().any(|it| it.has_lost_variables) {
+            return Err(Error::Conflict(format!(
+                "{id} has stood still for so long that its variables have been erased; start a new rollout"
+            )));
+        }
         change.refuse_if_overtaken(&rollout).await?;
         let answer = change.hand_over(rollout, &before).await?;
         replay.remember(&mut change, &answer).await?;
@@ -76,7 +92,9 @@ impl Engine {
             id.clone(),
             Observation::read(fresh, Some(run.version)),
         )])
-        .await
+        .await?;
+        // The read may have shown a rename.
+        self.known_run(caller, id).await.map(drop)
     }
 }
 

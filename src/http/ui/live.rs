@@ -11,16 +11,24 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 
-use super::{frame::Answer, session::Visitor};
+use super::{
+    frame::{Answer, Shown},
+    session::Visitor,
+};
 use crate::{
     api::{self, After, EventsQuery},
-    http::App,
+    http::{App, admission::Admission},
 };
 
 /// The script reconnects, and so has its session checked again.
 const LIFETIME: Duration = Duration::from_mins(5);
 
-pub async fn stream(State(app): State<App>, visitor: Visitor) -> Answer {
+pub async fn stream(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(admission): Shown<Admission>,
+) -> Answer {
+    admission.begin_stream()?;
     let reloaded = app.engine.reloaded();
     let query = EventsQuery {
         after: Some(After::Now),
@@ -36,7 +44,7 @@ pub async fn stream(State(app): State<App>, visitor: Visitor) -> Answer {
         .map(subjects);
     let messages = stream::iter([Event::default().comment("connected")])
         .chain(messages)
-        .take_until(tokio::time::timeout(LIFETIME, reloaded));
+        .take_until(admission.kept_during(tokio::time::timeout(LIFETIME, reloaded)));
     let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], sse).into_response())
 }

@@ -93,7 +93,7 @@ async fn show(
     // After the details, since reading them can move the run.
     let run = engine.with_starter(engine.run(caller, id).await?).await?;
     let operation = match &run.operation {
-        Some(id) => engine.operation(caller, id).await.ok(),
+        Some(id) => engine.operation_summary(caller, id).await.ok(),
         None => None,
     };
     let known = details.as_ref().and_then(|it| it.as_ref().ok());
@@ -153,6 +153,7 @@ async fn show(
 fn why(run: &Run, details: Option<&Details>, operation: Option<&Operation>) -> Option<String> {
     let held = operation.and_then(|it| it.held_because.as_ref());
     let text = match (details.and_then(|it| it.waiting.as_ref()), run.phase) {
+        _ if run.lost => "TFE no longer knows this run, or runbell's TFE token may not see it, so its outcome is unknown".to_owned(),
         (Some(waiting), _) => format!("Waiting: {waiting}"),
         (_, Phase::NeedsOverride) if run.needs_person => {
             "a check has failed, and somebody has to override it or discard the run".to_owned()

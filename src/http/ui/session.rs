@@ -20,7 +20,6 @@ use crate::{
 };
 
 const COOKIE: &str = "runbell_session";
-const LARGEST_FORM: usize = 1 << 20;
 
 /// Somebody who is signed in.
 pub struct Visitor {
@@ -71,7 +70,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Posted<T> {
         let (mut parts, body) = request.into_parts();
         require_same_origin(&parts.headers)?;
         let visitor = Visitor::from_request_parts(&mut parts, app).await?;
-        let body = read_body(body, LARGEST_FORM, app.read_timeout).await?;
+        let body = read_body(&mut parts, body, app).await?;
         if !visitor
             .session
             .owns_form(&parse::<Keyed>(&body).unwrap_or_default().key)
@@ -124,9 +123,9 @@ pub async fn login_page(
 }
 
 pub async fn sign_in(State(app): State<App>, request: Request) -> Answer {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     require_same_origin(&parts.headers)?;
-    let login = parse(&read_body(body, LARGEST_FORM, app.read_timeout).await?)?;
+    let login = parse(&read_body(&mut parts, body, &app).await?)?;
     admit(&app, &parts.headers, login).await
 }
 

@@ -38,7 +38,7 @@ pub use intercept::{Fault, InterceptId, Requests};
 use super::shared::Shared;
 
 /// Room for a configuration archive.
-const BODY_LIMIT: usize = 64 << 20;
+const BODY_LIMIT: usize = 128 << 20;
 
 pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) -> std::io::Result<()> {
     let stopped = shared.stopped.clone().cancelled_owned();

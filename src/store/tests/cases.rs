@@ -4,6 +4,7 @@ use crate::{
     domain::{
         event::{Cursor, EventType},
         glob::WorkspaceFilter,
+        naming::{CurrentName, Evidence},
         page::PageStart,
         run::{Run, testing::*},
         status::Phase,
@@ -14,6 +15,12 @@ use crate::{
 async fn store_with(location: &Location, runs: &[Run]) -> Store {
     let store = Store::open(location).await.unwrap();
     let mut tx = store.write().await.unwrap();
+    for run in runs {
+        let name = CurrentName::first(run.workspace.clone(), Evidence::Read, time(0));
+        tx.save_names(&[(&run.facts.workspace_id, &name)])
+            .await
+            .unwrap();
+    }
     tx.save_runs(&runs.iter().collect::<Vec<_>>())
         .await
         .unwrap();
@@ -26,14 +33,15 @@ fn event(subject: &str) -> NewEvent {
         kind: EventType::RunUpdated,
         subject: subject.to_owned(),
         workspace: "acme/web".parse().ok(),
+        workspace_id: None,
         data: to_raw_value(&subject).unwrap(),
     }
 }
 
 async fn events_after(reader: &mut Reader, after: i64) -> Vec<(i64, String)> {
     let all = EventFilter::default();
-    let events = reader
-        .events(&all, Cursor(after), Cursor(i64::MAX), 1000)
+    let (events, _) = reader
+        .events(&all, Cursor(after), Cursor(i64::MAX), 1000.into())
         .await
         .unwrap();
     events
@@ -119,7 +127,11 @@ pub async fn state_and_events_commit_together_or_not_at_all(location: &Location)
         }
     }
     assert_eq!(
-        ids(store.read().list_runs(&RunFilter::default(), None, 9).await),
+        ids(store
+            .read()
+            .list_runs(&RunFilter::default(), None, 9)
+            .await
+            .map(|page| page.items)),
         "kept"
     );
     assert_eq!(
@@ -169,7 +181,13 @@ pub async fn lists_filter_and_page(location: &Location) {
         run("d", "other/prod_eu", "errored", 3),
     ];
     let store = store_with(location, &runs).await;
-    let list = async |filter: RunFilter| ids(store.read().list_runs(&filter, None, 9).await);
+    let list = async |filter: RunFilter| {
+        ids(store
+            .read()
+            .list_runs(&filter, None, 9)
+            .await
+            .map(|page| page.items))
+    };
     let patterns = |list: &[&str]| {
         list.iter()
             .map(|it| it.parse().unwrap())
@@ -219,7 +237,8 @@ pub async fn lists_filter_and_page(location: &Location) {
         ids(store
             .read()
             .list_runs(&RunFilter::default(), Some(&start), 1)
-            .await),
+            .await
+            .map(|page| page.items)),
         "b"
     );
 }
@@ -283,7 +302,10 @@ pub async fn pruning_spares_unfinished_runs_and_leaves_no_hole_in_the_log(locati
     assert_eq!(tx.prune_events(time(10), 100).await.unwrap(), 2);
 
     assert_eq!(
-        ids(tx.list_runs(&RunFilter::default(), None, 9).await),
+        ids(tx
+            .list_runs(&RunFilter::default(), None, 9)
+            .await
+            .map(|page| page.items)),
         "recent unfinished"
     );
     assert_eq!(
@@ -343,9 +365,12 @@ pub async fn an_unreadable_body_is_kept_once_and_byte_for_byte(location: &Locati
     tx.keep_unreadable(webhook.clone()).await.unwrap();
     tx.keep_unreadable(webhook.clone()).await.unwrap();
     tx.prune_webhooks(time(5), time(9)).await.unwrap();
-    assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap(), [webhook]);
+    assert_eq!(
+        tx.unreadable_webhooks(None, 9).await.unwrap().items,
+        [webhook]
+    );
     tx.prune_webhooks(time(6), time(9)).await.unwrap();
-    assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap(), []);
+    assert_eq!(tx.unreadable_webhooks(None, 9).await.unwrap().items, []);
 }
 
 pub async fn a_job_has_one_holder_and_loses_no_wake_up(location: &Location) {

@@ -7,7 +7,7 @@ mod surface;
 
 use std::path::{Path, PathBuf};
 
-fn released(name: &str) -> PathBuf {
+pub fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/released")
         .join(name)

@@ -287,3 +287,29 @@ async fn a_click_is_acknowledged_while_tfe_hangs_and_survives_a_crash() {
         assert_eq!(chat.rig.posts_to("/actions/apply"), 1);
     }
 }
+
+#[tokio::test]
+async fn a_click_goes_by_the_name_that_the_workspace_has_now() {
+    let chat = Chat::start(&[(
+        "SLACK__ROUTES",
+        "[{ workspaces = ['acme/web'], channel = 'C1' }]",
+    )])
+    .await;
+    let (run, post) = waiting(&chat, WEB, RunSpec::default()).await;
+    chat.rig.sim.rename_workspace(WEB, "prod-web").unwrap();
+
+    chat.click("UDEV", &post, "Approve").await;
+    chat.assert_told("UDEV", "not an approver for that workspace")
+        .await;
+    assert_eq!(chat.rig.posts_to(""), 0);
+    assert!(
+        chat.command("UDEV", CHANNEL, &format!("why {run}"))
+            .await
+            .contains("There is no run")
+    );
+    assert!(
+        chat.command("UDEV", CHANNEL, "pending")
+            .await
+            .contains("No runs")
+    );
+}

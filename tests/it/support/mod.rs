@@ -6,6 +6,7 @@ pub mod postgres;
 mod process;
 mod proxy;
 pub mod python;
+mod raw;
 mod receiver;
 pub mod relay;
 mod rig;
@@ -19,6 +20,7 @@ pub use self::{
     operations::{WEB, apply},
     process::{Finished, Process},
     proxy::Exchange,
+    raw::Raw,
     receiver::{Received, Receiver, Response, SINK_SECRET, sink},
     rig::{ADMIN, QUICK, Reply, Rig, SECRET},
     stream::Stream,

@@ -30,7 +30,27 @@ pub struct Finished {
 
 impl Process {
     pub fn start(home: &Path, args: &[&str], variables: &[(String, String)]) -> Self {
-        let mut child = command(home, args, variables)
+        Self::spawn(command(&binary(), home, args, variables))
+    }
+
+    /// Under a hard limit on its file descriptors.
+    pub fn with_max_files(
+        max: u32,
+        home: &Path,
+        args: &[&str],
+        variables: &[(String, String)],
+    ) -> Self {
+        let script = format!(r#"ulimit -n {max} && exec "$0" "$@""#);
+        Self::spawn(command(
+            "/bin/sh",
+            home,
+            &[&["-c", &script, &binary()], args].concat(),
+            variables,
+        ))
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let mut child = command
             .stdin(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()
@@ -55,7 +75,7 @@ impl Process {
             )
             .unwrap()
         };
-        let child = command(home, args, variables)
+        let child = command(&binary(), home, args, variables)
             .stdin(theirs())
             .stderr(theirs())
             .spawn()
@@ -144,13 +164,12 @@ impl Finished {
     }
 }
 
-fn command(home: &Path, args: &[&str], variables: &[(String, String)]) -> Command {
-    let other_build = std::env::var("TEST_BINARY");
-    let mut command = Command::new(
-        other_build
-            .as_deref()
-            .unwrap_or(env!("CARGO_BIN_EXE_runbell")),
-    );
+fn binary() -> String {
+    std::env::var("TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_runbell").to_owned())
+}
+
+fn command(program: &str, home: &Path, args: &[&str], variables: &[(String, String)]) -> Command {
+    let mut command = Command::new(program);
     command
         .args(args)
         .current_dir(home)

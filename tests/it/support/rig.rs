@@ -37,6 +37,8 @@ pub struct Rig {
     pub url: String,
     pub home: TempDir,
     pub http: Client,
+    /// The service's hard limit on file descriptors.
+    pub max_files: Option<u32>,
     /// Without the `RUNBELL_`.
     settings: BTreeMap<String, String>,
     service: Option<Process>,
@@ -90,6 +92,7 @@ impl Rig {
             url: String::new(),
             home: TempDir::new().unwrap(),
             http: self.http.clone(),
+            max_files: self.max_files,
             settings: self.settings.clone(),
             service: None,
         };
@@ -115,6 +118,7 @@ impl Rig {
                 .pool_max_idle_per_host(0)
                 .build()
                 .unwrap(),
+            max_files: None,
             settings: BTreeMap::new(),
             service: None,
         };
@@ -166,7 +170,11 @@ impl Rig {
             .settings
             .iter()
             .map(|(key, value)| (format!("RUNBELL_{key}"), value.clone()));
-        Process::start(self.home.path(), args, &variables.collect::<Vec<_>>())
+        let (home, variables) = (self.home.path(), Vec::from_iter(variables));
+        match self.max_files {
+            Some(max) => Process::with_max_files(max, home, args, &variables),
+            None => Process::start(home, args, &variables),
+        }
     }
 
     /// Starts the service, on the address that it had before if it ran before.
@@ -384,6 +392,14 @@ impl Rig {
             .lines()
             .find_map(|line| line.strip_prefix(&format!("runbell_{series} ")));
         value.map_or(0.0, |value| value.parse().unwrap())
+    }
+
+    /// Waits until so many long polls and streams are open.
+    pub async fn until_waiting(&self, count: usize) {
+        eventually("waiting clients", async || {
+            self.metric("waiting_clients").await >= count as f64
+        })
+        .await;
     }
 
     pub fn reads_of(&self, run: impl Display) -> usize {

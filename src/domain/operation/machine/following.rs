@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Flow, GO_ON, Machine, REST};
 use crate::domain::{
     action::{Action, Wish},
+    names::RunId,
     operation::{Kind, Proof, Reason, Stage, Task},
     run::Run,
     status::Phase,
@@ -16,7 +17,9 @@ const OUTPUTS_PATIENCE: Duration = Duration::from_mins(30);
 
 impl Machine<'_> {
     pub(super) fn follow(&mut self) -> Flow {
-        let Some(run) = self.run() else { return REST };
+        let Some(run) = self.run() else {
+            return self.track_again();
+        };
         let is_saved =
             self.operation.spec.kind == Kind::Plan && run.phase == Phase::NeedsConfirmation;
         if run.is_final() {
@@ -28,13 +31,7 @@ impl Machine<'_> {
             };
         }
         if run.is_lost() {
-            self.end(
-                Reason::RunLost,
-                format!(
-                    "TFE no longer knows {}, or runbell's TFE token may not see it",
-                    run.id
-                ),
-            );
+            self.lose_run(&run.id);
             return GO_ON;
         }
         if let Some((reason, why)) = self.must_stop() {
@@ -59,6 +56,23 @@ impl Machine<'_> {
             (_, None) => Some("the plan needs a confirmation".to_owned()),
         };
         REST
+    }
+
+    pub(super) fn lose_run(&mut self, run: &RunId) {
+        let cause = format!("TFE no longer knows {run}, or runbell's TFE token may not see it");
+        self.end(Reason::RunLost, cause);
+    }
+
+    /// For a run whose record could not be read, and has been set aside.
+    pub(super) fn track_again(&mut self) -> Flow {
+        let run = self.operation.runs().next_back().cloned();
+        match run.filter(|_| self.is_time(self.operation.pace.not_before)) {
+            Some(run) => {
+                self.back_off(None);
+                self.ask(Task::Track(run))
+            }
+            None => REST,
+        }
     }
 
     fn stop(&mut self, run: &Run, reason: Reason, why: String) -> Flow {
@@ -138,7 +152,9 @@ impl Machine<'_> {
     }
 
     pub(super) fn collect(&mut self) -> Flow {
-        let Some(run) = self.run() else { return REST };
+        let Some(run) = self.run() else {
+            return self.track_again();
+        };
         let has_tried = self.operation.pace.tries > 0;
         if has_tried && (self.must_stop().is_some() || self.waited() >= OUTPUTS_PATIENCE) {
             let cause = self.operation.detail.clone().unwrap_or_default();

@@ -67,9 +67,10 @@ impl<'a> Machine<'a> {
             _ if self.adopt() || self.give_up() => GO_ON,
             Stage::InLine => self.wait_in_line(),
             _ if !self.is_time(self.operation.pace.not_before) => REST,
-            Stage::Inspecting => self
-                .run()
-                .map_or(REST, |run| self.ask(Task::Inspect(run.id.clone()))),
+            Stage::Inspecting => match self.run() {
+                Some(run) => self.ask(Task::Inspect(run.id.clone())),
+                None => self.track_again(),
+            },
             Stage::Preparing if self.operation.spec.require.is_empty() => {
                 self.operation.stage = Stage::Ready;
                 GO_ON

@@ -54,6 +54,8 @@ impl Machine<'_> {
             }
             Report::Unclear(cause) => self.settle(&cause),
             Report::Looked { marker, began_at } => self.looked(&marker.nonce, began_at),
+            Report::Tracked => {}
+            Report::RunGone(run) => self.lose_run(&run),
             Report::WorkspaceGone => self.workspace_gone(),
             Report::Inspected => {
                 self.edit_attempt(|attempt| attempt.was_inspected = true);

@@ -1,0 +1,170 @@
+//! Settings that load, and probably do not do what their author meant; and those that a reload leaves alone.
+
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+
+use super::{Database, Settings};
+use crate::domain::glob::WorkspacePattern;
+
+const MIN_SECRET_LENGTH: usize = 16;
+
+pub struct Warning {
+    pub key: String,
+    pub problem: String,
+    pub mend: String,
+}
+
+/// A digest of each setting that takes a restart, by its key.
+pub struct Fixed(Vec<(&'static str, [u8; 32])>);
+
+impl Fixed {
+    pub fn changed_keys(&self, new: &Self) -> Vec<&'static str> {
+        let changed = self.0.iter().zip(&new.0).filter(|(old, new)| old != new);
+        changed.map(|((key, _), _)| *key).collect()
+    }
+}
+
+impl Settings {
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        for (index, token) in self.tokens.iter().enumerate() {
+            warnings.extend(short_secret(
+                format!("tokens[{index}].token"),
+                &token.secret,
+            ));
+        }
+        for (index, secret) in self.tfe.webhook_secrets.iter().enumerate() {
+            warnings.extend(short_secret(
+                format!("tfe.webhook_secrets[{index}]"),
+                secret,
+            ));
+        }
+
+        let (routes, approvers) = match &self.slack {
+            Some(slack) => (&slack.routes[..], &slack.approvers[..]),
+            None => Default::default(),
+        };
+        let lists: [(_, Vec<&[WorkspacePattern]>); 4] = [
+            (
+                "tokens",
+                self.tokens
+                    .iter()
+                    .map(|it| it.caller.workspaces.as_deref().unwrap_or_default())
+                    .collect(),
+            ),
+            (
+                "sinks",
+                self.sinks
+                    .iter()
+                    .map(|it| it.filter.workspaces.as_slice())
+                    .collect(),
+            ),
+            (
+                "slack.routes",
+                routes
+                    .iter()
+                    .map(|it| it.filter.workspaces.as_slice())
+                    .collect(),
+            ),
+            (
+                "slack.approvers",
+                approvers
+                    .iter()
+                    .map(|it| it.workspaces.as_slice())
+                    .collect(),
+            ),
+        ];
+        for (list, entries) in lists {
+            for (index, patterns) in entries.into_iter().enumerate() {
+                warnings.extend(patterns.iter().filter(|it| it.lacks_organization()).map(|pattern| Warning {
+                    key: format!("{list}[{index}].workspaces"),
+                    problem: format!("`{pattern}` is matched against organization/name, so it chooses organizations"),
+                    mend: format!("for workspaces of that name, write `ORGANIZATION/{pattern}` or `*/{pattern}`"),
+                }));
+            }
+        }
+        warnings
+    }
+
+    pub fn fixed(&self) -> Fixed {
+        // Named one by one, so that a new setting does not compile until it is put on one side.
+        let Self {
+            listen,
+            hooks_listen,
+            public_url,
+            database,
+            log_format,
+            log_level,
+            read_timeout,
+            write_timeout,
+            max_connections,
+            queue_size,
+            tfe,
+            rules,
+            settle_time,
+            sweep,
+            names_interval,
+            read_only: _,
+            tokens: _,
+            admin_token_file: _,
+            sinks: _,
+            slack: _,
+            is_demo: _,
+        } = self;
+        let database = match database {
+            Database::Sqlite(path) => path.to_string_lossy(),
+            Database::Postgres(url) => url.expose_secret().into(),
+        };
+        let values: [(_, &dyn std::fmt::Debug); _] = [
+            ("listen", listen),
+            ("hooks_listen", hooks_listen),
+            ("public_url", public_url),
+            ("database", &database),
+            ("retention", &rules.retention),
+            ("log.format", log_format),
+            ("log.level", log_level),
+            ("http.read_timeout", read_timeout),
+            ("http.write_timeout", write_timeout),
+            ("http.max_connections", max_connections),
+            ("http.queue_size", queue_size),
+            ("tfe.address", &tfe.address),
+            ("tfe.ca_file", &tfe.ca_certificates),
+            ("tfe.proxy", &tfe.proxy),
+            ("tfe.timeout", &tfe.timeout),
+            (
+                "tfe.requests_per_second or tfe.rate_share",
+                &tfe.calls_per_second,
+            ),
+            (
+                "tfe.run_lists_per_minute or tfe.rate_share",
+                &tfe.run_lists_per_minute,
+            ),
+            ("reconcile.stale_after", &rules.pace.stale_after),
+            ("reconcile.max_interval", &rules.pace.max_interval),
+            (
+                "reconcile.waiting_stale_after",
+                &rules.pace.waiting_stale_after,
+            ),
+            ("reconcile.watch_interval", &rules.pace.watch_interval),
+            ("reconcile.stuck_after", &rules.pace.stuck_after),
+            ("reconcile.sweep_interval", &sweep.interval),
+            ("reconcile.organizations", &sweep.organizations),
+            ("reconcile.names_interval", names_interval),
+            ("operations.settle_time", settle_time),
+            ("statuses", &rules.statuses),
+        ];
+        Fixed(
+            values
+                .map(|(key, value)| (key, Sha256::digest(format!("{value:?}")).into()))
+                .into(),
+        )
+    }
+}
+
+fn short_secret(key: String, secret: &SecretString) -> Option<Warning> {
+    (secret.expose_secret().chars().count() < MIN_SECRET_LENGTH).then(|| Warning {
+        key,
+        problem: format!("it has fewer than {MIN_SECRET_LENGTH} characters, so it can be guessed"),
+        mend: "make a long random one: `openssl rand -hex 32`".to_owned(),
+    })
+}

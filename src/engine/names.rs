@@ -1,0 +1,240 @@
+//! Keeps each workspace's name current, since rights go by it.
+//!
+//! Every webhook and read names its workspace, so news never shows under a name that is out of
+//! date. TFE is asked besides: before a limited caller acts or gets what only TFE had, whenever
+//! two sources disagree, and every `reconcile.names_interval`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Engine, Result, change::Change};
+use crate::{
+    domain::{
+        access::Caller,
+        names::{Organization, Place, RunId, Workspace, WorkspaceId, WorkspaceRef},
+        naming::{CurrentName, Evidence},
+    },
+    store::Tx,
+    tfe::{self, Priority},
+};
+
+/// Beyond this many workspaces, listing an organization is cheaper than asking for each.
+pub const WORTH_A_LIST: usize = 20;
+/// After this a caller is served by the last name that is known, so that it outlasts an outage of TFE.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DISPUTED: usize = 1000;
+/// Lets replayed webhooks share a read.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
+
+type Workspaces = BTreeMap<WorkspaceId, Organization>;
+
+/// The names that one transaction has read or learnt.
+#[derive(Default)]
+pub struct Names {
+    known: BTreeMap<WorkspaceId, Option<CurrentName>>,
+    changed: BTreeSet<WorkspaceId>,
+    pub disputed: Workspaces,
+}
+
+impl Names {
+    pub async fn load(&mut self, tx: &mut Tx, mut ids: Vec<&WorkspaceId>) -> Result<()> {
+        ids.retain(|id| !self.known.contains_key(id));
+        ids.sort();
+        ids.dedup();
+        let found = tx.names(&ids).await?;
+        self.known
+            .extend(ids.into_iter().map(|id| (id.clone(), None)));
+        self.known
+            .extend(found.into_iter().map(|(id, name)| (id, Some(name))));
+        Ok(())
+    }
+
+    /// Returns the workspace's name now, and whether that has just changed.
+    pub fn learn(
+        &mut self,
+        id: &WorkspaceId,
+        claimed: &Workspace,
+        evidence: Evidence,
+        now: Timestamp,
+    ) -> (Workspace, bool) {
+        match self.known.get_mut(id) {
+            Some(Some(name)) if name.workspace.key() == claimed.key() => (claimed.clone(), false),
+            Some(Some(name)) => {
+                self.disputed
+                    .insert(id.clone(), claimed.organization().clone());
+                name.learn(claimed, evidence, now);
+                let is_renamed = name.workspace == *claimed;
+                self.changed.extend(is_renamed.then(|| id.clone()));
+                (name.workspace.clone(), is_renamed)
+            }
+            _ => {
+                self.known.insert(
+                    id.clone(),
+                    Some(CurrentName::first(claimed.clone(), evidence, now)),
+                );
+                self.changed.insert(id.clone());
+                (claimed.clone(), false)
+            }
+        }
+    }
+
+    pub async fn save(&self, tx: &mut Tx) -> Result<()> {
+        let changed = self
+            .changed
+            .iter()
+            .filter_map(|id| Some((id, self.known.get(id)?.as_ref()?)));
+        Ok(tx.save_names(&Vec::from_iter(changed)).await?)
+    }
+}
+
+/// Workspaces of whose name two sources disagree, until a read settles it.
+#[derive(Default)]
+pub struct Disputed(watch::Sender<Workspaces>);
+
+impl Disputed {
+    pub fn add(&self, workspaces: Workspaces) {
+        if !workspaces.is_empty() {
+            self.0.send_modify(|all| {
+                all.extend(workspaces.into_iter().take(MAX_DISPUTED - all.len()))
+            });
+        }
+    }
+}
+
+impl Engine {
+    /// For a limited caller, asks TFE what these workspaces are called now.
+    pub(super) async fn refresh_names<'a>(
+        &self,
+        caller: &Caller,
+        places: impl IntoIterator<Item = &'a Place>,
+    ) -> Result<()> {
+        let places = places.into_iter().filter(|_| caller.is_limited());
+        let workspaces = places.map(|it| (it.id.clone(), it.workspace.organization().clone()));
+        self.refresh_promptly(workspaces.collect()).await
+    }
+
+    /// Asks TFE what the run's workspace is called now, if the run is tracked.
+    pub async fn refresh_name_of(&self, run: &RunId) -> Result<()> {
+        let run = self.store.read().run(run).await?;
+        let workspace = run.map(|it| (it.facts.workspace_id, it.workspace.organization().clone()));
+        self.refresh_promptly(workspace.into_iter().collect()).await
+    }
+
+    async fn refresh_promptly(&self, workspaces: Workspaces) -> Result<()> {
+        let found = timeout(
+            REFRESH_TIMEOUT,
+            self.read_names(workspaces, Priority::Person),
+        )
+        .await;
+        self.record_renames(found.unwrap_or_default()).await
+    }
+
+    /// Those that TFE gives. The others keep the last name that is known.
+    async fn read_names(&self, workspaces: Workspaces, priority: Priority) -> Vec<Place> {
+        let mut by_organization = BTreeMap::<_, Vec<_>>::new();
+        for (id, organization) in workspaces {
+            by_organization
+                .entry(organization)
+                .or_default()
+                .push(WorkspaceRef::Id(id));
+        }
+        let mut found = Vec::new();
+        for (organization, ids) in by_organization {
+            if ids.len() > WORTH_A_LIST {
+                found.extend(self.list_names(&organization, priority).await);
+            } else if let Some(session) = self.tfe.session(&organization, priority) {
+                let answers = join_all(ids.iter().map(|id| session.workspace(id))).await;
+                found.extend(answers.into_iter().filter_map(or_warn).map(|it| it.place));
+            }
+        }
+        found
+    }
+
+    async fn list_names(&self, organization: &Organization, priority: Priority) -> Vec<Place> {
+        let Some(session) = self.tfe.session(organization, priority) else {
+            return Vec::new();
+        };
+        let listed = or_warn(session.workspaces(organization).await);
+        Vec::from_iter(listed.into_iter().flatten().map(|it| it.place))
+    }
+
+    /// Takes the turn to write only if a known workspace has another name.
+    async fn record_renames(&self, mut places: Vec<Place>) -> Result<()> {
+        let ids = Vec::from_iter(places.iter().map(|it| &it.id));
+        let known = BTreeMap::from_iter(self.store.read().names(&ids).await?);
+        places.retain(|it| {
+            known
+                .get(&it.id)
+                .is_some_and(|name| name.workspace.key() != it.workspace.key())
+        });
+        if places.is_empty() {
+            return Ok(());
+        }
+        let mut change = Change::begin(self).await?;
+        change.learn_names(&Vec::from_iter(&places)).await?;
+        change.commit().await
+    }
+}
+
+impl Change<'_> {
+    /// Of places that TFE has just described.
+    pub(super) async fn learn_names(&mut self, places: &[&Place]) -> Result<()> {
+        self.load_names(places.iter().map(|it| &it.id).collect())
+            .await?;
+        for place in places {
+            self.learn_name(&place.id, &place.workspace, Evidence::Read)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn or_warn<T>(answer: std::result::Result<T, tfe::Error>) -> Option<T> {
+    let warn = |error: &tfe::Error| tracing::warn!(%error, "cannot check workspaces' names; rights go by the last that are known");
+    tfe::optional(answer).inspect_err(warn).ok().flatten()
+}
+
+pub async fn keep_settling_disputes(engine: Arc<Engine>) {
+    let disputed = &engine.disputed_names.0;
+    loop {
+        drop(disputed.subscribe().wait_for(|it| !it.is_empty()).await);
+        let found = engine
+            .read_names(disputed.send_replace(Workspaces::new()), Priority::Active)
+            .await;
+        log_failure(engine.record_renames(found).await);
+        sleep(BETWEEN_CHECKS).await;
+    }
+}
+
+/// Finds the renames of workspaces that are quiet. Unless some right depends on a name, it makes no call.
+pub async fn keep_listing(engine: Arc<Engine>, interval: Duration) {
+    let list_all = async || {
+        for organization in engine.store.read().organizations().await? {
+            let listed = engine.list_names(&organization, Priority::Idle).await;
+            engine.record_renames(listed).await?;
+        }
+        Ok(())
+    };
+    loop {
+        sleep(interval).await;
+        if engine.keys.borrow().depend_on_names {
+            log_failure(list_all().await);
+        }
+    }
+}
+
+fn log_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::error!(error = %error.chain(), "cannot record workspaces' names");
+    }
+}

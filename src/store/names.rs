@@ -1,0 +1,129 @@
+//! What each workspace is called now.
+
+use jiff::Timestamp;
+
+use super::{
+    Reader, Result, Tx,
+    dialect::Row,
+    sql::{CHUNK, Sql, Value},
+};
+use crate::domain::{
+    names::{Place, Workspace, WorkspaceId},
+    naming::CurrentName,
+};
+
+const INSERT: &str = "INSERT INTO workspace_names (id, workspace, spelling, former, named_at)";
+
+impl Reader {
+    /// Of those workspaces that are known.
+    pub async fn names(&mut self, ids: &[&WorkspaceId]) -> Result<Vec<(WorkspaceId, CurrentName)>> {
+        let mut names = Vec::new();
+        for ids in ids.chunks(CHUNK) {
+            let sql =
+                Sql::new("SELECT id, spelling, former, named_at FROM workspace_names WHERE id IN");
+            let rows = self
+                .fetch(sql.tuple(ids.iter().map(|id| id.as_str())))
+                .await?;
+            // One that cannot be read is replaced by the next that is learnt.
+            names.extend(rows.iter().filter_map(|row| name(row).ok()));
+        }
+        Ok(names)
+    }
+
+    /// Of the last workspace to have been given this name.
+    pub async fn workspace_id(&mut self, workspace: &Workspace) -> Result<Option<WorkspaceId>> {
+        let sql = "SELECT id FROM workspace_names WHERE workspace = ? AND id <> workspace ORDER BY named_at DESC LIMIT 1";
+        let row = self.fetch(Sql::new(sql).bind(workspace.key())).await?.pop();
+        row.map(|row| Ok(row.get::<&str>("id")?.parse()?))
+            .transpose()
+    }
+}
+
+impl Tx {
+    /// No workspace may appear twice.
+    pub async fn save_names(&mut self, names: &[(&WorkspaceId, &CurrentName)]) -> Result<()> {
+        for names in names.chunks(CHUNK) {
+            let rows = names
+                .iter()
+                .map(|(id, it)| row(id.as_str(), &it.workspace, it.former.clone(), it.since));
+            self.execute(Sql::new(INSERT).values(rows).push(
+                "ON CONFLICT (id) DO UPDATE SET workspace = excluded.workspace, spelling = excluded.spelling,
+                     former = excluded.former, named_at = excluded.named_at",
+            ))
+            .await?;
+
+            // Drift that was known by name alone now has its workspace.
+            let rows = names
+                .iter()
+                .map(|(id, it)| [it.workspace.key().into(), id.as_str().into()]);
+            self.execute(Sql::new("WITH learnt (name, id) AS (").values(rows).push(
+                ") UPDATE workspace_health SET workspace_id = learnt.id FROM learnt
+                 WHERE workspace_id = learnt.name AND NOT EXISTS (
+                     SELECT 1 FROM workspace_health AS own WHERE own.workspace_id = learnt.id
+                 )",
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn add_missing_names(
+        &mut self,
+        places: &[&Place],
+        at: Timestamp,
+    ) -> Result<()> {
+        for places in places.chunks(CHUNK) {
+            let rows = places
+                .iter()
+                .map(|it| row(it.id.as_str(), &it.workspace, None, at));
+            self.execute(Sql::new(INSERT).values(rows).push("ON CONFLICT DO NOTHING"))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// For a workspace whose id is not known. Returns what stands in for that.
+    pub(super) async fn add_stand_in(
+        &mut self,
+        workspace: &Workspace,
+        now: Timestamp,
+    ) -> Result<String> {
+        let rows = [row(&workspace.key(), workspace, None, now)];
+        self.execute(Sql::new(INSERT).values(rows).push("ON CONFLICT DO NOTHING"))
+            .await?;
+        Ok(workspace.key())
+    }
+
+    /// Removes up to `limit` that nothing refers to any more, and counts them. A workspace that has
+    /// been renamed stays, since an old event would otherwise go by the name that it had.
+    pub async fn prune_names(&mut self, before: Timestamp, limit: usize) -> Result<usize> {
+        let sql = "DELETE FROM workspace_names WHERE id IN (
+                       SELECT id FROM workspace_names AS old WHERE named_at < ?
+                       AND NOT EXISTS (SELECT 1 FROM runs WHERE workspace_id = old.id)
+                       AND NOT EXISTS (SELECT 1 FROM operations WHERE workspace_id = old.id)
+                       AND NOT EXISTS (SELECT 1 FROM workspace_health WHERE workspace_id = old.id)
+                       AND NOT EXISTS (SELECT 1 FROM rollout_workspaces WHERE workspace_id = old.id)
+                       AND former IS NULL LIMIT ?
+                   ) RETURNING 1";
+        self.count(Sql::new(sql).bind(before).bind(limit)).await
+    }
+}
+
+fn row(id: &str, workspace: &Workspace, former: Option<String>, since: Timestamp) -> [Value; 5] {
+    [
+        id.into(),
+        workspace.key().into(),
+        workspace.to_string().into(),
+        former.into(),
+        since.into(),
+    ]
+}
+
+fn name(row: &Row) -> Result<(WorkspaceId, CurrentName)> {
+    let name = CurrentName {
+        workspace: row.get::<&str>("spelling")?.parse()?,
+        former: row.get("former")?,
+        since: row.time("named_at")?,
+    };
+    Ok((row.get::<&str>("id")?.parse()?, name))
+}

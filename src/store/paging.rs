@@ -1,0 +1,110 @@
+//! Pages of a list. Each costs bounded work, so one can be short, or empty, and still have a next.
+
+use super::{Reader, Result, dialect::Row, records::Record, sql::Sql};
+use crate::domain::page::{Page, PageStart};
+
+/// A page ends with the entry that takes it past this.
+pub const MAX_PAGE_BYTES: usize = 4 << 20;
+/// How many rows one page looks through for those that no index finds.
+pub const MAX_ROWS_SCANNED: usize = 20_000;
+
+#[derive(Debug, Clone, Copy)]
+pub struct PageSize {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl From<usize> for PageSize {
+    fn from(rows: usize) -> Self {
+        Self {
+            rows,
+            bytes: MAX_PAGE_BYTES,
+        }
+    }
+}
+
+/// Conditions that each begin with `AND`.
+pub struct Conditions {
+    /// Those that one index serves. They include the caller's rights, so no cursor tells of a hidden row.
+    pub indexed: Sql,
+    /// The others, which are tried on at most `reach` rows.
+    pub scanned: Sql,
+    pub reach: usize,
+}
+
+impl Reader {
+    /// Also returns whether more rows follow. `column` is the one whose size counts.
+    pub(super) async fn fetch_page(
+        &mut self,
+        sql: Sql,
+        column: &'static str,
+        size: PageSize,
+    ) -> Result<(Vec<Row>, bool)> {
+        // One row more than fits proves that more follow.
+        let (mut count, mut bytes, mut has_more) = (0, 0, false);
+        let wants_more = |row: &Row| {
+            has_more = count >= size.rows || bytes >= size.bytes;
+            count += 1;
+            bytes += row.bytes(column).map_or(0, <[u8]>::len);
+            !has_more
+        };
+        let mut rows = self
+            .fetch_while(sql.push("LIMIT ?").bind(size.rows + 1), wants_more)
+            .await?;
+        rows.truncate(rows.len() - usize::from(has_more));
+        Ok((rows, has_more))
+    }
+
+    pub(super) async fn newest_first<T: Record>(
+        &mut self,
+        conditions: Conditions,
+        start: Option<&PageStart>,
+        limit: usize,
+    ) -> Result<Page<T>> {
+        let mut indexed = Sql::new("WHERE 1 = 1").append(conditions.indexed);
+        if let Some(start) = start {
+            indexed = indexed
+                .push("AND (created_at, id) < (?, ?)")
+                .bind(start.time)
+                .bind(start.id.as_str());
+        }
+        let mut end = None;
+        if !conditions.scanned.is_empty() {
+            let last = Sql::new("SELECT created_at, id FROM")
+                .push(T::TABLE.into())
+                .append(indexed.clone());
+            let last = last
+                .push("ORDER BY created_at DESC, id DESC LIMIT 1 OFFSET ?")
+                .bind(conditions.reach - 1);
+            end = self.fetch(last).await?.first().map(position).transpose()?;
+        }
+        let mut sql = Sql::new(T::SELECT)
+            .append(indexed)
+            .append(conditions.scanned);
+        if let Some(end) = &end {
+            sql = sql
+                .push("AND (created_at, id) >= (?, ?)")
+                .bind(end.time)
+                .bind(end.id.as_str());
+        }
+        let (rows, has_more) = self
+            .fetch_page(
+                sql.push("ORDER BY created_at DESC, id DESC"),
+                "state",
+                limit.into(),
+            )
+            .await?;
+        let last = rows.last().filter(|_| has_more).map(position).transpose()?;
+        Ok(Page {
+            items: self.decode_all(&rows).await?,
+            next: last.or(end),
+        })
+    }
+}
+
+pub fn position(row: &Row) -> Result<PageStart> {
+    Ok(PageStart {
+        time: row.time("created_at")?,
+        id: row.get("id")?,
+    })
+}

@@ -1,0 +1,99 @@
+use futures_util::{StreamExt, stream::FuturesUnordered};
+
+use super::assert_alive;
+use crate::support::*;
+
+#[tokio::test]
+async fn unfinished_bodies_share_one_bound_and_the_largest_give_way() {
+    let rig = Rig::start(&[("HTTP__READ_TIMEOUT", "10m")]).await;
+    let body = Hook::life("run-slow", 1).bytes();
+    let headers = format!(
+        "X-TFE-Notification-Signature: {}\r\nContent-Length: {}\r\n",
+        sign(SECRET, &body),
+        body.len()
+    );
+    let mut slow = Raw::request(&rig, "POST /hooks/tfe", &headers).await;
+    slow.send(&body[..100]).await;
+
+    let mut answers = FuturesUnordered::new();
+    for _ in 0..100 {
+        let mut large = Raw::request(&rig, "POST /hooks/tfe", "Content-Length: 1048576\r\n").await;
+        large.send(&vec![b' '; (1 << 20) - 1]).await;
+        answers.push(async move { large.status().await });
+    }
+    // Of 100 MiB, 32 may stay.
+    for _ in 0..68 {
+        assert!(matches!(answers.next().await, Some(None | Some(503))));
+    }
+
+    assert_alive(&rig, "run-quick").await;
+    slow.send(&body[100..]).await;
+    assert_eq!(slow.status().await, Some(200));
+}
+
+#[tokio::test]
+async fn when_descriptors_run_short_waits_are_refused_first() {
+    let mut rig = Rig::prepare(&[("TFE__TOKEN", "")]).await;
+    rig.max_files = Some(256);
+    rig.serve().await;
+    rig.deliver(Hook::life("run-1", 3)).await;
+
+    let mut answers = FuturesUnordered::new();
+    for _ in 0..300 {
+        let mut wait = Raw::request(&rig, "GET /v1/runs/run-1/wait?timeout=1h", "").await;
+        answers.push(async move { wait.status().await });
+    }
+    // A quarter of the descriptors is kept for files, and waits get three quarters of the rest.
+    for _ in 144..300 {
+        assert_eq!(answers.next().await, Some(Some(503)));
+    }
+    let refused = rig.get_as(ADMIN, "/v1/events/stream").await;
+    refused.assert_problem(503, "limit of 144 waiting clients");
+    assert_ne!(refused.header("retry-after"), "");
+    assert_eq!(rig.run("run-1").await["phase"], "planning");
+    assert_alive(&rig, "run-2").await;
+
+    rig.deliver(Hook::new("run-1", "errored", "errored").seconds_on(5))
+        .await;
+    assert_eq!(answers.collect::<Vec<_>>().await, [Some(200); 144]);
+}
+
+#[tokio::test]
+async fn connections_that_say_nothing_make_room_for_a_webhook() {
+    let rig = Rig::start(&[
+        ("HTTP__MAX_CONNECTIONS", "16"),
+        ("HTTP__READ_TIMEOUT", "10m"),
+    ])
+    .await;
+    let mut idle = Vec::new();
+    for _ in 0..40 {
+        idle.push(Raw::open(&rig.url).await);
+    }
+    assert_alive(&rig, "run-1").await;
+    assert_eq!(idle[0].status().await, None);
+}
+
+#[tokio::test]
+async fn a_stream_that_is_never_read_is_closed() {
+    let rig = Rig::start(&[("TFE__TOKEN", ""), ("HTTP__WRITE_TIMEOUT", "1s")]).await;
+    let _unread = Raw::request(&rig, "GET /v1/events/stream", "").await;
+    rig.until_waiting(1).await;
+    let mut runs = 0..;
+    eventually("the stream to be closed", async || {
+        for run in runs.by_ref().take(10) {
+            let hook = Hook::life(&format!("run-{run}"), 10);
+            rig.deliver(hook.with("run_message", "m".repeat(4000)))
+                .await;
+        }
+        rig.metric("waiting_clients").await == 0.0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn headers_have_a_limit() {
+    let rig = Rig::start(&[]).await;
+    let header = format!("X-Padding: {}\r\n", "p".repeat(300_000));
+    let mut request = Raw::request(&rig, "GET /v1/runs", &header).await;
+    assert!(matches!(request.status().await, None | Some(431)));
+}
