@@ -224,6 +224,24 @@ tests:
           - { labels: '{alertname="RunbellDeadLetters"}', value: 1 }
           - { labels: '{alertname="RunbellSinkDown"}', value: 1 }
 
+  - name: a record that was set aside alerts once, whatever the number of replicas
+    interval: 1m
+    input_series:
+      - series: up{job="runbell", instance="a"}
+        values: 1x120
+      - series: runbell_unreadable_records{job="runbell", instance="a"}
+        values: 0x9 1x10
+      - series: runbell_unreadable_records{job="runbell", instance="b"}
+        values: 0x9 1x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="RunbellUnreadableRecords"}', value: 1 }
+
   - name: the replicas' lags are not added up
     interval: 1m
     input_series:

@@ -133,6 +133,14 @@ groups:
           summary: '{{ $labels.instance }} could not reload its settings.'
           description: It keeps the old ones, but the next start will fail. The log says what to mend.
 
+      - alert: RunbellUnreadableRecords
+        expr: max by (job) (runbell_unreadable_records) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Stored records could not be read, and were set aside.
+          description: Run `runbell doctor`, which lists them.
+
       - alert: RunbellSinkDown
         expr: max by (job, sink) (runbell_sink_up) == 0
         for: 15m
