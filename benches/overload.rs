@@ -70,7 +70,7 @@ async fn main() {
         measure(
             name,
             &rig,
-            join_all((0..count).map(|it| large_webhook(&rig, it))),
+            join_all((0..count).map(|it| send(large_webhook(&rig, it)))),
         )
         .await;
     }
@@ -214,21 +214,19 @@ async fn upload(rig: &Rig) -> Option<u16> {
     raw.status().await
 }
 
-async fn large_webhook(rig: &Rig, number: usize) -> Option<u16> {
-    // Signing takes a while, and the probes share this task.
-    let sign = move || {
-        let hook = Hook::life(&format!("run-large{number}"), 10);
-        let life = hook.0["notifications"].as_array().unwrap();
-        let entries = Vec::from_iter(life.iter().cycle().take(1000).cloned());
-        let body = hook
-            .with("notifications", entries)
-            .with("run_message", "m".repeat(500_000))
-            .bytes();
-        (sign(SECRET, &body), body)
-    };
-    let (signature, body) = tokio::task::spawn_blocking(sign).await.unwrap();
-    let answer = rig.webhook(Some(&signature), &body).send().await;
-    Some(answer.ok()?.status().as_u16())
+fn large_webhook(rig: &Rig, number: usize) -> reqwest::RequestBuilder {
+    let hook = Hook::life(&format!("run-large{number}"), 10);
+    let life = hook.0["notifications"].as_array().unwrap();
+    let entries = Vec::from_iter(life.iter().cycle().take(1000).cloned());
+    let body = hook
+        .with("notifications", entries)
+        .with("run_message", "m".repeat(500_000))
+        .bytes();
+    rig.webhook(Some(&sign(SECRET, &body)), &body)
+}
+
+async fn send(request: reqwest::RequestBuilder) -> Option<u16> {
+    Some(request.send().await.ok()?.status().as_u16())
 }
 
 async fn dry_run(rig: &Rig, patterns: usize) -> Option<u16> {

@@ -20,6 +20,8 @@ pub enum Evidence {
     Read,
     /// It can be late, or a replay. It gives the time that it speaks of, if it can.
     Webhook(Option<Timestamp>),
+    /// Our own record, which filled in for an answer that gave no name.
+    Recalled,
 }
 
 impl Evidence {
@@ -44,6 +46,7 @@ impl CurrentName {
     pub fn learn(&mut self, workspace: &Workspace, evidence: Evidence, now: Timestamp) {
         let is_believed = match evidence {
             Evidence::Read => true,
+            Evidence::Recalled => false,
             Evidence::Webhook(Some(time)) if time.as_second() != self.since.as_second() => {
                 time > self.since
             }
@@ -75,6 +78,7 @@ mod tests {
             ("acme/a", at(11), "acme/a"),
             ("acme/b", Read, "acme/b"),
             ("acme/a", at(19), "acme/b"),
+            ("acme/a", Recalled, "acme/b"),
         ] {
             name.learn(&claimed.parse().unwrap(), evidence, time(20));
             assert_eq!(

@@ -127,6 +127,18 @@ impl Engine {
         objections.all(|it| it.is_some()).then_some(first)
     }
 
+    /// Those who asked for the operation, if each of them is a token with a workspace limit.
+    pub(super) fn limited_requesters(&self, operation: &Operation) -> Option<Vec<Caller>> {
+        let keys = self.keys.borrow();
+        let limited = keys
+            .tokens
+            .iter()
+            .map(|(_, caller)| caller)
+            .filter(|it| it.is_limited());
+        let caller_of = |by: Actor| limited.clone().find(|it| it.name == by.name).cloned();
+        operation.requesters().map(caller_of).collect()
+    }
+
     /// All or nothing: the one step that can fail comes first.
     pub async fn load(&self, new: Reloadable) -> Result<()> {
         let sinks: Vec<_> = new.sinks.into_iter().map(Arc::new).collect();

@@ -101,6 +101,8 @@ pub struct Engine {
     queued_bytes: Arc<Semaphore>,
     /// Rollouts are worked out one at a time, off the async threads.
     resolving: Arc<Semaphore>,
+    /// Turns to hold an operation or a rollout in memory. Each can be large, and thousands can wait for one.
+    large_reads: Semaphore,
     signals: Signals,
     health: Health,
     /// Signed webhooks that are not in the stored counts yet.
@@ -135,6 +137,7 @@ impl Engine {
             queue,
             queued_bytes: Arc::new(Semaphore::new(tracker::MAX_QUEUED_BYTES)),
             resolving: Arc::new(Semaphore::new(1)),
+            large_reads: Semaphore::new(4),
             signals: Signals::default(),
             health: Health::default(),
             untallied_webhooks: AtomicUsize::new(0),

@@ -32,11 +32,14 @@ use crate::{
 pub const WORTH_A_LIST: usize = 20;
 /// After this a caller is served by the last name that is known, so that it outlasts an outage of TFE.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_DISPUTED: usize = 1000;
 /// Lets replayed webhooks share a read.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 type Workspaces = BTreeMap<WorkspaceId, Organization>;
+type Places = std::result::Result<Vec<Place>, tfe::Error>;
 
 /// The names that one transaction has read or learnt.
 #[derive(Default)]
@@ -131,41 +134,64 @@ impl Engine {
     }
 
     async fn refresh_promptly(&self, workspaces: Workspaces) -> Result<()> {
-        let found = timeout(
-            REFRESH_TIMEOUT,
-            self.read_names(workspaces, Priority::Person),
-        )
-        .await;
-        self.record_renames(found.unwrap_or_default()).await
+        let patience = if workspaces.len() > WORTH_A_LIST {
+            LIST_TIMEOUT
+        } else {
+            REFRESH_TIMEOUT
+        };
+        let read = timeout(patience, self.read_names(workspaces, Priority::Person));
+        self.record_renames(read.await.unwrap_or_default().0).await
     }
 
-    /// Those that TFE gives. The others keep the last name that is known.
-    async fn read_names(&self, workspaces: Workspaces, priority: Priority) -> Vec<Place> {
+    /// Returns the places that TFE gave, and the workspaces that it could not be asked about.
+    async fn read_names(
+        &self,
+        workspaces: Workspaces,
+        priority: Priority,
+    ) -> (Vec<Place>, Workspaces) {
         let mut by_organization = BTreeMap::<_, Vec<_>>::new();
         for (id, organization) in workspaces {
-            by_organization
-                .entry(organization)
-                .or_default()
-                .push(WorkspaceRef::Id(id));
+            by_organization.entry(organization).or_default().push(id);
         }
-        let mut found = Vec::new();
+        let (mut found, mut failed) = (Vec::new(), Workspaces::new());
         for (organization, ids) in by_organization {
-            if ids.len() > WORTH_A_LIST {
-                found.extend(self.list_names(&organization, priority).await);
-            } else if let Some(session) = self.tfe.session(&organization, priority) {
-                let answers = join_all(ids.iter().map(|id| session.workspace(id))).await;
-                found.extend(answers.into_iter().filter_map(or_warn).map(|it| it.place));
+            let places = match ids.len() > WORTH_A_LIST {
+                true => self.list_names(&organization, priority).await,
+                false => self.ask_names(&organization, &ids, priority).await,
+            };
+            match places.inspect_err(warn) {
+                Ok(places) => found.extend(places),
+                Err(_) => failed.extend(ids.into_iter().map(|id| (id, organization.clone()))),
             }
         }
-        found
+        (found, failed)
     }
 
-    async fn list_names(&self, organization: &Organization, priority: Priority) -> Vec<Place> {
+    async fn ask_names(
+        &self,
+        organization: &Organization,
+        ids: &[WorkspaceId],
+        priority: Priority,
+    ) -> Places {
         let Some(session) = self.tfe.session(organization, priority) else {
-            return Vec::new();
+            return Ok(Vec::new());
         };
-        let listed = or_warn(session.workspaces(organization).await);
-        Vec::from_iter(listed.into_iter().flatten().map(|it| it.place))
+        let ids = Vec::from_iter(ids.iter().cloned().map(WorkspaceRef::Id));
+        let answers = join_all(ids.iter().map(|id| session.workspace(id))).await;
+        let places = answers.into_iter().map(|answer| answer.map(|it| it.place));
+        places
+            .filter_map(|it| tfe::optional(it).transpose())
+            .collect()
+    }
+
+    async fn list_names(&self, organization: &Organization, priority: Priority) -> Places {
+        let Some(session) = self.tfe.session(organization, priority) else {
+            return Ok(Vec::new());
+        };
+        let listed = tfe::optional(session.workspaces(organization).await)?;
+        Ok(Vec::from_iter(
+            listed.into_iter().flatten().map(|it| it.place),
+        ))
     }
 
     /// Takes the turn to write only if a known workspace has another name.
@@ -199,20 +225,25 @@ impl Change<'_> {
     }
 }
 
-fn or_warn<T>(answer: std::result::Result<T, tfe::Error>) -> Option<T> {
-    let warn = |error: &tfe::Error| tracing::warn!(%error, "cannot check workspaces' names; rights go by the last that are known");
-    tfe::optional(answer).inspect_err(warn).ok().flatten()
+fn warn(error: &tfe::Error) {
+    tracing::warn!(%error, "cannot check workspaces' names; rights go by the last that are known");
 }
 
 pub async fn keep_settling_disputes(engine: Arc<Engine>) {
     let disputed = &engine.disputed_names.0;
     loop {
         drop(disputed.subscribe().wait_for(|it| !it.is_empty()).await);
-        let found = engine
+        let (found, failed) = engine
             .read_names(disputed.send_replace(Workspaces::new()), Priority::Active)
             .await;
         log_failure(engine.record_renames(found).await);
-        sleep(BETWEEN_CHECKS).await;
+        let pause = if failed.is_empty() {
+            BETWEEN_CHECKS
+        } else {
+            AFTER_FAILURE
+        };
+        engine.disputed_names.add(failed);
+        sleep(pause).await;
     }
 }
 
@@ -221,7 +252,9 @@ pub async fn keep_listing(engine: Arc<Engine>, interval: Duration) {
     let list_all = async || {
         for organization in engine.store.read().organizations().await? {
             let listed = engine.list_names(&organization, Priority::Idle).await;
-            engine.record_renames(listed).await?;
+            engine
+                .record_renames(listed.inspect_err(warn).unwrap_or_default())
+                .await?;
         }
         Ok(())
     };

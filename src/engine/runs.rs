@@ -79,7 +79,7 @@ impl Engine {
                 Some(run) => {
                     let reached = goal.is_reached_by(run);
                     let has_moved = query.after_version.is_some_and(|seen| run.version > seen);
-                    if reached || run.is_final() || has_moved || is_over {
+                    if reached || run.is_final() || run.is_lost() || has_moved || is_over {
                         return Ok(api::Waited {
                             reached,
                             run: api::Run::with_timeline(run),
@@ -107,7 +107,7 @@ impl Engine {
         deadline: Instant,
     ) -> Result<Instant> {
         let until = Timestamp::now().plus(WATCH_RENEWAL * 2);
-        let is_silent = |run: &&Run| !run.notifies() && !run.is_final();
+        let is_silent = |run: &&Run| !run.notifies() && !run.is_final() && !run.is_lost();
         let silent: Vec<_> = (runs.into_iter().filter(is_silent))
             .map(|run| (run.id.clone(), Observation::Watched { until }))
             .collect();

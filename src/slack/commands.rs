@@ -234,25 +234,24 @@ impl Session<'_> {
         }))
     }
 
-    /// Among the newest thousand of the channel's.
-    async fn runs(&self, query: RunsQuery) -> Result<Vec<Run>, Denial> {
-        let page = self
-            .engine
-            .list_runs(
-                &self.reader(),
-                RunsQuery {
-                    limit: Some(1000),
-                    ..query
-                },
-            )
-            .await?;
+    /// Those that the person may see, in the first `MAX_PAGES` of the channel's.
+    async fn runs(&self, mut query: RunsQuery) -> Result<Vec<Run>, Denial> {
+        const MAX_PAGES: usize = 10;
+        query.limit = Some(1000);
         let mut seen = Vec::new();
-        for run in page.runs {
-            if seen.len() >= MOST_ENDED && run.is_final {
-                break;
+        for _ in 0..MAX_PAGES {
+            let page = self.engine.list_runs(&self.reader(), query.clone()).await?;
+            for run in page.runs {
+                if seen.len() >= MOST_ENDED && run.is_final {
+                    return Ok(seen);
+                }
+                if self.sees_run(&run).await {
+                    seen.push(run);
+                }
             }
-            if self.sees_run(&run).await {
-                seen.push(run);
+            query.cursor = page.next;
+            if query.cursor.is_none() {
+                break;
             }
         }
         Ok(seen)

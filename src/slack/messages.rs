@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Slack, buttons, chores::Chore, client, rights::reader};
+use super::{Slack, buttons, chores::Chore, client, origin_of, rights::reader};
 use crate::{
     api::{Details, Event, Operation, Phase, Run, RunId, TypePattern},
     domain::{
@@ -142,6 +142,11 @@ impl Channel {
         let run = engine
             .with_starter(current(engine, then, &mut posted.details).await?)
             .await?;
+        // Its workspace may have been renamed since the event, or since the message was posted.
+        let (origin, mut routes) = (origin_of(&run), self.slack.routes_to(&self.id));
+        if routes.all(|route| route.filter.covers(&origin) == Verdict::No) {
+            return Ok(Outcome::Skipped.saying(""));
+        }
         let mut card = Card::of_run(&run, posted.details.as_ref());
         let error = card.error.take().filter(|_| !posted.has_error_in_thread);
         let buttons = buttons::for_run(&run, posted.details.as_ref())

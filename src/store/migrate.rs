@@ -4,7 +4,11 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::{Error, Reader, Result, Tx, dialect::Pools, records::Record, secrets, sql::Sql};
-use crate::domain::{names::WorkspaceId, operation::Operation, rollout::Rollout};
+use crate::domain::{
+    names::{Workspace, WorkspaceId},
+    operation::Operation,
+    rollout::Rollout,
+};
 
 /// The format version is the number of these that have run. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -72,6 +76,7 @@ pub async fn run(pools: &Pools) -> Result<String> {
 impl Tx {
     /// Fills in what format 1 had only inside its JSON, which the two dialects cannot read alike.
     async fn upgrade_documents(&mut self) -> Result<()> {
+        self.take_names_from_runs().await?;
         for row in self.fetch(Sql::new("SELECT id FROM rollouts")).await? {
             let sql = Sql::new(Rollout::SELECT)
                 .push("WHERE id = ?")
@@ -88,6 +93,37 @@ impl Tx {
             self.update_operation(&operation).await?;
         }
         self.identify_workspace_events().await
+    }
+
+    /// Format 1 wrote a new name into a run's document, and left the old one in its column.
+    async fn take_names_from_runs(&mut self) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Named {
+            workspace: Workspace,
+        }
+        for row in self
+            .fetch(Sql::new("SELECT id FROM workspace_names"))
+            .await?
+        {
+            let id = row.get::<&str>("id")?;
+            let latest = "SELECT state, updated_at FROM (
+                              SELECT state, updated_at FROM runs WHERE workspace_id = ? ORDER BY created_at DESC LIMIT 20
+                          ) AS newest ORDER BY updated_at DESC LIMIT 1";
+            if let Some(run) = self.fetch(Sql::new(latest).bind(id)).await?.pop()
+                && let Ok(Named { workspace }) = serde_json::from_slice(run.bytes("state")?)
+            {
+                let sql = Sql::new("UPDATE workspace_names SET former = NULLIF(workspace, ?), workspace = ?, spelling = ?")
+                    .bind(workspace.key())
+                    .bind(workspace.key())
+                    .bind(workspace.to_string());
+                let sql = sql
+                    .push("WHERE id = ? AND named_at <= ?")
+                    .bind(id)
+                    .bind(run.time("updated_at")?);
+                self.execute(sql).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn identify_workspace_events(&mut self) -> Result<()> {

@@ -80,14 +80,15 @@ impl Reader {
 
     /// The workspace's oldest unfinished apply or destroy.
     pub async fn first_in_line(&mut self, workspace: &WorkspaceId) -> Result<Option<OperationId>> {
-        // The whole of it is read, so that one that cannot be does not hold up the line for ever.
-        let sql = Sql::new(Operation::SELECT)
-            .push("WHERE workspace_id = ? AND turn IS NOT NULL AND finished_at IS NULL ORDER BY turn LIMIT 1");
-        let first = self
-            .records::<Operation>(sql.bind(workspace.as_str()))
-            .await?
-            .pop();
-        Ok(first.map(|it| it.id))
+        let sql = "SELECT id FROM operations WHERE workspace_id = ? AND turn IS NOT NULL AND finished_at IS NULL
+                   ORDER BY turn LIMIT 10";
+        for row in self.fetch(Sql::new(sql).bind(workspace.as_str())).await? {
+            // The whole of it is read, so that one that cannot be does not hold up the line for ever.
+            if let Some(first) = self.record::<Operation>(row.get("id")?).await? {
+                return Ok(Some(first.id));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -1,6 +1,11 @@
 //! Pages of a list. Each costs bounded work, so one can be short, or empty, and still have a next.
 
-use super::{Reader, Result, dialect::Row, records::Record, sql::Sql};
+use super::{
+    Reader, Result,
+    dialect::Row,
+    records::Record,
+    sql::{CHUNK, Sql},
+};
 use crate::domain::page::{Page, PageStart};
 
 /// A page ends with the entry that takes it past this.
@@ -40,12 +45,22 @@ impl Reader {
         column: &'static str,
         size: PageSize,
     ) -> Result<(Vec<Row>, bool)> {
+        self.fetch_measured(sql, size, |row| row.bytes(column).map_or(0, <[u8]>::len))
+            .await
+    }
+
+    async fn fetch_measured(
+        &mut self,
+        sql: Sql,
+        size: PageSize,
+        bytes_of: impl Fn(&Row) -> usize + Send + Sync,
+    ) -> Result<(Vec<Row>, bool)> {
         // One row more than fits proves that more follow.
         let (mut count, mut bytes, mut has_more) = (0, 0, false);
         let wants_more = |row: &Row| {
             has_more = count >= size.rows || bytes >= size.bytes;
             count += 1;
-            bytes += row.bytes(column).map_or(0, <[u8]>::len);
+            bytes += bytes_of(row);
             !has_more
         };
         let mut rows = self
@@ -78,25 +93,33 @@ impl Reader {
                 .bind(conditions.reach - 1);
             end = self.fetch(last).await?.first().map(position).transpose()?;
         }
-        let mut sql = Sql::new(T::SELECT)
-            .append(indexed)
-            .append(conditions.scanned);
+        // Without the documents, which the database would otherwise sort in memory.
+        let mut sql =
+            Sql::new("SELECT created_at, id, CAST(octet_length(state) AS BIGINT) AS size FROM")
+                .push(T::TABLE.into())
+                .append(indexed)
+                .append(conditions.scanned);
         if let Some(end) = &end {
             sql = sql
                 .push("AND (created_at, id) >= (?, ?)")
                 .bind(end.time)
                 .bind(end.id.as_str());
         }
-        let (rows, has_more) = self
-            .fetch_page(
-                sql.push("ORDER BY created_at DESC, id DESC"),
-                "state",
-                limit.into(),
-            )
-            .await?;
-        let last = rows.last().filter(|_| has_more).map(position).transpose()?;
+        let sql = sql.push("ORDER BY created_at DESC, id DESC");
+        let size_of = |row: &Row| row.get::<i64>("size").map_or(0, |size| size as usize);
+        let (keys, has_more) = self.fetch_measured(sql, limit.into(), size_of).await?;
+        let mut items = Vec::new();
+        for keys in keys.chunks(CHUNK) {
+            let ids = keys.iter().map(|row| row.get::<&str>("id"));
+            let sql = Sql::new(T::SELECT)
+                .push("WHERE id IN")
+                .tuple(ids.collect::<Result<Vec<_>>>()?)
+                .push("ORDER BY created_at DESC, id DESC");
+            items.extend(self.records::<T>(sql).await?);
+        }
+        let last = keys.last().filter(|_| has_more).map(position).transpose()?;
         Ok(Page {
-            items: self.decode_all(&rows).await?,
+            items,
             next: last.or(end),
         })
     }

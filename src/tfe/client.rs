@@ -182,7 +182,7 @@ impl Call {
         Self { body: None, ..self }
     }
 
-    /// For a read whose 404 we act on: it counts only if it is TFE's own.
+    /// For a read whose refusal we act on: it counts only if it is TFE's own.
     pub fn decisive(self) -> Self {
         Self {
             is_decisive: true,
@@ -193,7 +193,9 @@ impl Call {
     /// Whether this refusal proves nothing unless TFE itself gave it.
     fn needs_proof(&self, status: StatusCode) -> bool {
         match self.method {
-            Method::GET => self.is_decisive && status == StatusCode::NOT_FOUND,
+            // Both of these are waited out, whoever gave them.
+            Method::GET if matches!(status.as_u16(), 401 | 429) => false,
+            Method::GET => self.is_decisive && status.is_client_error(),
             _ => status.is_client_error(),
         }
     }

@@ -73,15 +73,18 @@ impl Session<'_> {
             let id = WorkspaceRef::Id(run.facts.workspace_id.clone());
             let place = self.workspace(&id).await?.place;
             self.place_run(run, &place);
+            run.is_name_recalled = false;
         }
         Ok(())
     }
 
+    /// Fills in what the answer that gave `run` left out.
     pub fn place_run(&self, run: &mut Snapshot, place: &Place) {
         run.facts.url = Some(self.run_url(&place.workspace, &run.run_id));
         run.facts.project_id.clone_from(&place.project_id);
         run.facts.project_name.clone_from(&place.project_name);
-        run.workspace = Some(place.workspace.clone());
+        run.is_name_recalled = run.workspace.is_none();
+        run.workspace.get_or_insert_with(|| place.workspace.clone());
     }
 
     pub async fn organization_runs(
@@ -263,6 +266,7 @@ impl Session<'_> {
             history,
             is_listed: false,
             listed_as_final: false,
+            is_name_recalled: false,
         })
     }
 

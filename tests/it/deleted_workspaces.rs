@@ -33,6 +33,11 @@ async fn reads_stop_no_outcome_is_invented_and_retention_takes_them() {
             .contains("<strong>0</strong>stuck")
     );
     assert!(rig.runs("final=false").await.is_empty() && rig.runs("final=true").await.is_empty());
+    let poll = rig.get(&format!("/v1/runs/{run}/wait?timeout=1h")).await;
+    assert_eq!(
+        (&poll["reached"], &poll["run"]["lost"]),
+        (&json!(false), &json!(true))
+    );
     let waited = waiter.finish().await;
     assert!(
         waited.code == Some(1) && waited.stderr.contains("no longer knows"),

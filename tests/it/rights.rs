@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use runbell::sim::{Commit, Failure, Output, Requests, RunId, RunSpec, Status};
+use runbell::sim::{Commit, Failure, Fault, Output, Requests, RunId, RunSpec, Status};
 use serde_json::{Value, json};
 
-use crate::support::{postgres::Postgres, *};
+use crate::{
+    released::released,
+    support::{postgres::Postgres, *},
+};
 
 const DEV: &str = "dev-token";
 const SHA: &str = "4be1c0d74be1c0d74be1c0d74be1c0d74be1c0d7";
@@ -619,4 +622,68 @@ async fn a_new_secret_under_the_same_name_stops_no_work() {
     rig.sim.release(run).unwrap();
     rig.until_step(&rollout, 1, |it| it["state"] == "succeeded")
         .await;
+}
+
+#[tokio::test]
+async fn a_step_starts_no_run_in_a_workspace_that_has_left_its_token() {
+    let rig = start(&[]).await;
+    rig.script("acme/dev-a", RunSpec::default().hold_at(Status::Planning));
+    rig.script("acme/dev-b", RunSpec::default());
+    let steps =
+        json!([{"workspace": "acme/dev-a"}, {"workspace": "acme/dev-b", "after": ["acme/dev-a"]}]);
+    let request = json!({"confirm": "auto", "variables": {"v": 1}, "steps": steps});
+    let rollout = rig.start_rollout(DEV, request).await;
+    let first = rig
+        .until_tfe_run("acme/dev-a", 0, |run| run.status() == Status::Planning)
+        .await;
+    rig.sim.rename_workspace("acme/dev-b", "prod-b").unwrap();
+    rig.sim.release(first.id).unwrap();
+
+    let step = rig
+        .until_step(&rollout, 1, |it| it["state"] == "failed")
+        .await;
+    assert!(step["detail"].as_str().unwrap().contains("no longer among"));
+    assert!(rig.sim.runs_in("acme/prod-b").is_empty());
+}
+
+#[tokio::test]
+async fn the_answer_to_creating_a_run_does_not_undo_a_rename() {
+    let rig = start(&[]).await;
+    rig.script("acme/dev-a", RunSpec::default().hold_at(Status::Pending));
+    let before = rig
+        .sim
+        .intercept(Requests::post("/runs$"), Fault::HoldBefore);
+    let id = rig.operate("acme/dev-a", json!({})).await;
+    rig.sim.until_caught(before).await;
+    rig.sim.rename_workspace("acme/dev-a", "prod-a").unwrap();
+    // No read can settle it.
+    rig.sim.intercept(
+        Requests::get("/workspaces/").always(),
+        Fault::StatusBefore(503),
+    );
+    let workspace = rig.operation(&id).await["workspace_id"].take();
+    let other = Hook::life("run-other", 1)
+        .within("acme/prod-a")
+        .seconds_on(2);
+    rig.deliver(other.with("workspace_id", workspace)).await;
+    rig.sim.unset_webhook();
+    rig.sim.clear(before);
+
+    assert_eq!(
+        rig.until_state(&id, "running").await["workspace"],
+        "acme/prod-a"
+    );
+}
+
+#[tokio::test]
+async fn a_rename_that_the_released_build_knew_of_outlasts_the_upgrade() {
+    let mut rig = Rig::prepare(&[("TFE__TOKEN", ""), ("RETENTION", "36500d")]).await;
+    std::fs::copy(released("format-1/runbell.db"), rig.sqlite_file()).unwrap();
+    rig.execute(r#"UPDATE runs SET state = replace(state, '"acme/run-3"', '"acme/prod-3"')"#)
+        .await;
+    rig.serve().await;
+    assert_eq!(
+        rig.get_as("prod-token", "/v1/runs").await.json["runs"][0]["id"],
+        "run-3"
+    );
 }

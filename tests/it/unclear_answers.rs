@@ -340,3 +340,17 @@ async fn a_rollout_waits_while_tfes_token_has_expired_and_goes_on_after_a_reload
     let done = rig.get(&format!("/v1/rollouts/{id}/wait")).await;
     assert_eq!(done["rollout"]["counts"], json!({"succeeded": 4}));
 }
+
+#[tokio::test]
+async fn a_proxys_refusal_of_a_read_leaves_no_run_behind() {
+    let rig = Rig::scripted(RunSpec::default()).await;
+    let id = rig.operate(WEB, json!({"confirm": "manual"})).await;
+    rig.until_state(&id, "waiting").await;
+    rig.sim.intercept(
+        Requests::get("/runs/run-").times(4),
+        Fault::StatusBefore(403),
+    );
+    rig.command(&["cancel", &id]).await;
+    rig.until_state(&id, "canceled").await;
+    assert_eq!(rig.sim.runs()[0].status(), Status::Discarded);
+}

@@ -65,6 +65,8 @@ pub struct Snapshot {
     pub run_id: RunId,
     /// The answer may name the workspace by id alone.
     pub workspace: Option<Workspace>,
+    /// The name is the one that we knew, and not from the answer.
+    pub is_name_recalled: bool,
     pub facts: Facts,
     pub status: Status,
     pub flags: Flags,
@@ -152,7 +154,11 @@ impl Observation {
             Self::Read { snapshot: it, .. } => Some((
                 &it.facts.workspace_id,
                 it.workspace.as_mut()?,
-                Evidence::Read,
+                if it.is_name_recalled {
+                    Evidence::Recalled
+                } else {
+                    Evidence::Read
+                },
             )),
             _ => None,
         }

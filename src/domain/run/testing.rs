@@ -72,6 +72,7 @@ pub fn snapshot(status: &str, confirmable: bool, second: u64) -> Snapshot {
         history: Vec::new(),
         is_listed: false,
         listed_as_final: false,
+        is_name_recalled: false,
     }
 }
 

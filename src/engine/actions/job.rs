@@ -107,13 +107,13 @@ impl Job<'_> {
             return self.settle(Ok(decision)).await;
         };
         match error {
-            _ if overridden > 0 => {
-                let rest = format!("the next was not: {}", refusal(&error));
-                self.settle_partial_override(decision, &rest).await
-            }
             tfe::Error::Unclear(cause) => {
                 tracing::warn!(run = %run.id, %cause, "an action had no clear answer; finding out what came of it");
                 Ok(Some(BEFORE_LOOKING))
+            }
+            _ if overridden > 0 => {
+                let rest = format!("the next was not: {}", refusal(&error));
+                self.settle_partial_override(decision, &rest).await
             }
             // What stood in the way may be our own earlier request, arriving late.
             _ if earlier.is_some() => Ok(Some(BEFORE_LOOKING)),

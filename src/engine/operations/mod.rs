@@ -23,10 +23,19 @@ use crate::{
 };
 
 impl Engine {
+    /// Outputs are the workspace's own data, so they go by the name that TFE gives it now.
     pub async fn operation(&self, caller: &Caller, id: &OperationId) -> Result<api::Operation> {
         require(caller, Scope::Read)?;
-        let operation = self.visible_operation(caller, id).await?;
-        self.with_outputs(caller, operation).await
+        let place = {
+            let _turn = self.large_reads.acquire().await;
+            let operation = self.visible_operation(caller, id).await?;
+            if !caller.is_limited() || operation.outputs.is_none() {
+                return describe(&mut self.store.read(), caller, &operation).await;
+            }
+            operation.place
+        };
+        self.refresh_names(caller, [&place]).await?;
+        self.described_operation(caller, id).await
     }
 
     /// Without its outputs, and so with no call to TFE.
@@ -36,23 +45,19 @@ impl Engine {
         id: &OperationId,
     ) -> Result<api::Operation> {
         require(caller, Scope::Read)?;
-        let operation = self.visible_operation(caller, id).await?;
         Ok(api::Operation {
             outputs: None,
-            ..describe(&mut self.store.read(), caller, &operation).await?
+            ..self.described_operation(caller, id).await?
         })
     }
 
-    /// Outputs are the workspace's own data, so they go by the name that TFE gives it now.
-    async fn with_outputs(
+    async fn described_operation(
         &self,
         caller: &Caller,
-        mut operation: Operation,
+        id: &OperationId,
     ) -> Result<api::Operation> {
-        if caller.is_limited() && operation.outputs.is_some() {
-            self.refresh_names(caller, [&operation.place]).await?;
-            operation = self.visible_operation(caller, &operation.id).await?;
-        }
+        let _turn = self.large_reads.acquire().await;
+        let operation = self.visible_operation(caller, id).await?;
         describe(&mut self.store.read(), caller, &operation).await
     }
 
@@ -104,22 +109,28 @@ impl Engine {
         require(caller, Scope::Read)?;
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         loop {
-            let operation = self.visible_operation(caller, id).await?;
-            let runs = last_runs(&mut self.store.read(), [&operation]).await?;
-            let reached = query.until.is_reached_in(operation.state);
-            let has_moved = query
-                .after_version
-                .is_some_and(|seen| operation.version > seen);
-            if reached || has_moved || Instant::now() >= deadline || self.stopping.is_cancelled() {
-                return Ok(api::WaitedOperation {
-                    reached,
-                    // Boxed, so that thousands of waiters keep no room for a call to TFE.
-                    operation: Box::pin(self.with_outputs(caller, operation)).await?,
-                });
+            let (state, version, runs) = {
+                let _turn = self.large_reads.acquire().await;
+                let operation = self.visible_operation(caller, id).await?;
+                (
+                    operation.state,
+                    operation.version,
+                    last_runs(&mut self.store.read(), [&operation]).await?,
+                )
+            };
+            let has_moved = query.after_version.is_some_and(|seen| version > seen);
+            let is_over = Instant::now() >= deadline || self.stopping.is_cancelled();
+            if query.until.is_reached_in(state) || has_moved || is_over {
+                // Boxed, so that thousands of waiters keep no room for a call to TFE.
+                let operation = Box::pin(self.operation(caller, id)).await?;
+                let reached = query.until.is_reached_in(operation.state);
+                // It may have moved on since the first look.
+                if reached || has_moved || is_over {
+                    return Ok(api::WaitedOperation { reached, operation });
+                }
             }
             let wake_at = self.watch(&runs, deadline).await?;
-            // Thousands may be waiting, and an operation can be large.
-            drop((operation, runs));
+            drop(runs);
             tokio::select! {
                 () = subscription.woken() => {}
                 () = sleep_until(wake_at) => {}
@@ -137,9 +148,8 @@ impl Engine {
     ) -> Result<api::Operation> {
         require(caller, Scope::Operate)?;
         let comment = remark.into_comment().map_err(Error::Invalid)?;
-        let stored = self.store.read().operation(id).await?;
-        self.refresh_names(caller, stored.as_ref().map(|it| &it.place))
-            .await?;
+        let place = self.store.read().operation(id).await?.map(|it| it.place);
+        self.refresh_names(caller, &place).await?;
         self.visible_operation(caller, id).await?;
         let mut change = Change::begin(self).await?;
         let mut operation = change

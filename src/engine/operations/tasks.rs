@@ -46,7 +46,7 @@ pub async fn perform(
             .missing(&operation.place, &operation.spec)
             .await
             .map(Report::Missing),
-        Task::CreateRun(marker) => create(session, operation, &marker, &mut reads).await,
+        Task::CreateRun(marker) => create(engine, session, operation, &marker, &mut reads).await,
         Task::LookForRuns(marker) => look_for_runs(session, operation, marker, &mut reads).await,
         Task::Inspect(id) => optional(session.run(&id).await)
             .map(|run| reads.extend(run))
@@ -75,12 +75,25 @@ pub async fn perform(
 }
 
 async fn create(
+    engine: &Engine,
     session: Session<'_>,
     operation: &Operation,
     marker: &Marker,
     reads: &mut Vec<Snapshot>,
 ) -> Result<Report> {
     use tfe::Error::{NotFound, Refused, Unclear};
+    // It may have waited long for its turn.
+    if let Some(callers) = engine.limited_requesters(operation)
+        && let Some(found) = optional(
+            session
+                .workspace(&WorkspaceRef::Id(operation.place.id.clone()))
+                .await,
+        )?
+        && !callers.iter().any(|it| it.sees(&found.place.workspace))
+    {
+        let cause = "the workspace is no longer among those of the token that asked for this";
+        return Ok(Report::Refused(cause.to_owned()));
+    }
     Ok(match session.create_run(operation, marker).await {
         Ok(run) => {
             let id = run.run_id.clone();

@@ -136,6 +136,7 @@ impl Engine {
 
     pub async fn rollout(&self, caller: &Caller, id: &RolloutId) -> Result<api::Rollout> {
         require(caller, Scope::Read)?;
+        let _turn = self.large_reads.acquire().await;
         self.describe_rollout(&self.visible_rollout(caller, id).await?)
             .await
     }
@@ -183,6 +184,7 @@ impl Engine {
         require(caller, Scope::Read)?;
         let mut subscription = self.signals.subjects.subscribe(id.as_str());
         loop {
+            let turn = self.large_reads.acquire().await;
             let rollout = self.visible_rollout(caller, id).await?;
             let reached = query.until.is_reached_in(rollout.state);
             let has_moved = query
@@ -199,11 +201,10 @@ impl Engine {
                 .iter()
                 .filter(|step| step.progress.state.is_in_flight());
             let ids: Vec<_> = in_flight.flat_map(|step| &step.progress.run).collect();
-            let wake_at = self
-                .watch(&self.store.read().runs(&ids).await?, deadline)
-                .await?;
-            // Thousands may be waiting, and a rollout can be large.
-            drop(rollout);
+            let runs = self.store.read().runs(&ids).await?;
+            drop((rollout, turn));
+            let wake_at = self.watch(&runs, deadline).await?;
+            drop(runs);
             tokio::select! {
                 () = subscription.woken() => {}
                 () = sleep_until(wake_at) => {}
@@ -254,15 +255,19 @@ impl Engine {
 
     /// Before acting on it: by the names that TFE gives its workspaces now.
     async fn require_sight_of(&self, caller: &Caller, id: &RolloutId) -> Result<()> {
-        let steps = self
-            .store
-            .read()
-            .rollout(id)
-            .await?
-            .map(|it| it.steps)
-            .unwrap_or_default();
-        self.refresh_names(caller, Vec::from_iter(steps.iter().map(|step| &step.place)))
-            .await?;
+        if caller.is_limited() {
+            let turn = self.large_reads.acquire().await;
+            let rollout = self.store.read().rollout(id).await?;
+            let places = Vec::from_iter(
+                rollout
+                    .into_iter()
+                    .flat_map(|it| it.steps)
+                    .map(|step| step.place),
+            );
+            drop(turn);
+            self.refresh_names(caller, &places).await?;
+        }
+        let _turn = self.large_reads.acquire().await;
         self.visible_rollout(caller, id).await.map(drop)
     }
 }
