@@ -242,6 +242,24 @@ tests:
         exp_samples:
           - { labels: '{alertname="RunbellUnreadableRecords"}', value: 1 }
 
+  - name: Socket Mode alerts only when every replica has lost it
+    interval: 1m
+    input_series:
+      - series: up{job="runbell", instance="a"}
+        values: 1x120
+      - series: runbell_slack_socket_down{job="runbell", instance="a"}
+        values: 1x40
+      - series: runbell_slack_socket_down{job="runbell", instance="b"}
+        values: 0x19 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 19m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="RunbellSlackSocketDown"}', value: 1 }
+
   - name: the replicas' lags are not added up
     interval: 1m
     input_series:

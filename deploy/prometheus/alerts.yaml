@@ -141,6 +141,16 @@ groups:
           summary: Stored records could not be read, and were set aside.
           description: Run `runbell doctor`, which lists them.
 
+      # Slack can greet a connection and then refuse it, so the gauge may flicker.
+      - alert: RunbellSlackSocketDown
+        expr: min by (job) (avg_over_time(runbell_slack_socket_down[5m])) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: No replica has a Socket Mode connection to Slack.
+          description: Clicks and commands do not arrive. The log says why.
+
       - alert: RunbellSinkDown
         expr: max by (job, sink) (runbell_sink_up) == 0
         for: 15m

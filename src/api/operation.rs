@@ -166,6 +166,17 @@ pub struct UploadQuery {
     pub provisional: bool,
 }
 
+pub const MAX_ARCHIVE_BYTES: usize = 100 << 20;
+
+/// What to know of a workspace before packing a folder for it.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Destination {
+    /// TFE runs Terraform in this folder of the archive.
+    pub working_directory: Option<String>,
+    /// To show to whoever uploads.
+    pub warning: Option<String>,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Uploaded {
     /// To give as an operation's `configuration_version`.

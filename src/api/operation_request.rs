@@ -68,6 +68,7 @@ impl OperationRequest {
             save_plan: it.save_plan,
             configuration: it.configuration_version,
             configuration_digest: None,
+            bypassed_repository: None,
             allow_missing_configuration: it.allow_missing_configuration,
             require: it.require,
             retries: it.retries,

@@ -8,6 +8,7 @@ mod doctor;
 mod import;
 mod logging;
 mod outside;
+mod probe;
 mod reload;
 mod service;
 
@@ -24,6 +25,7 @@ pub use self::{
     demo::demo,
     doctor::{Finding, Level, Observer, doctor},
     import::import,
+    probe::{Report as ProbeReport, probe},
 };
 use crate::config::{Environment, Settings};
 pub use crate::{

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::Context;
 use reqwest::{Certificate, ClientBuilder, Proxy};
+use secrecy::ExposeSecret;
 
 use crate::{
-    config::{self, Database, Settings},
+    config::{self, Database, Settings, Warning},
     store::{self, Claim, Location, Store},
     tfe,
 };
@@ -16,6 +17,22 @@ pub fn location(database: &Database) -> Location {
         Database::Sqlite(path) => Location::Sqlite(path.clone()),
         Database::Postgres(url) => Location::Postgres(url.clone()),
     }
+}
+
+/// Those of the settings themselves, and of the database's URL.
+pub fn warnings(settings: &Settings) -> Vec<Warning> {
+    let ignored = match &settings.database {
+        Database::Sqlite(_) => Vec::new(),
+        Database::Postgres(url) => store::ignored_parameters(url.expose_secret()),
+    };
+    let ignored = ignored.into_iter().map(|name| Warning {
+        key: "database".to_owned(),
+        problem: format!("its parameter `{name}` has no effect"),
+        mend: format!(
+            "remove it; if it is a setting of the server, write `options=-c{name}%3DVALUE`"
+        ),
+    });
+    settings.warnings().into_iter().chain(ignored).collect()
 }
 
 /// A SQLite database is this process's alone for as long as the claim is kept.

@@ -54,6 +54,7 @@ impl Service {
             tfe,
             reloadable,
             settle_time: settings.settle_time,
+            allow_uploads_to_vcs: settings.allow_uploads_to_vcs,
             names_interval: settings.names_interval,
             rules: settings.rules,
             sweep: settings.sweep,
@@ -65,6 +66,7 @@ impl Service {
             slack: slack::Current::new(slack),
             capacity: http::Capacity::new(max_connections(settings.max_connections)),
             read_timeout: settings.read_timeout,
+            idle_timeout: settings.idle_timeout,
             write_timeout: settings.write_timeout,
             takes_token_in_link: settings.is_demo,
         };

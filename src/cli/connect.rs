@@ -24,6 +24,9 @@ pub struct Args {
     settings: SettingsFile,
     #[command(flatten)]
     which: Which,
+    /// Give each workspace a configuration of its own, even where its project has one
+    #[arg(long, conflicts_with_all = ["rotate", "remove"])]
+    per_workspace: bool,
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -57,6 +60,7 @@ impl From<Which> for Selection {
             projects: it.project,
             workspaces: it.workspace,
             tags: it.tag,
+            per_workspace: false,
         }
     }
 }
@@ -128,7 +132,10 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     app::connect(
         args.settings.path(),
         &args.organization,
-        &args.which.into(),
+        &Selection {
+            per_workspace: args.per_workspace,
+            ..args.which.into()
+        },
         aim,
         args.dry_run,
         hear,

@@ -6,11 +6,11 @@ use super::{
     SettingsFile,
     connect::{Meter, Which},
     exit::Exit,
-    output::{self, line},
+    output::{self, line, progress},
 };
 use crate::{
-    api::Organization,
-    app::{self, Finding, Level, Observer},
+    api::{Organization, Workspace},
+    app::{self, Finding, Level, Observer, ProbeReport},
 };
 
 #[derive(clap::Args)]
@@ -22,7 +22,10 @@ pub struct Args {
     settings: SettingsFile,
     #[command(flatten)]
     which: Which,
-    /// Print JSON, which names every workspace
+    /// Instead, start and discard a plan in this scratch workspace, to see how this TFE behaves
+    #[arg(long, value_name = "ORG/NAME", conflicts_with_all = ["organizations", "project", "workspace", "tag"])]
+    probe: Option<Workspace>,
+    /// Print JSON. It names every workspace; with --probe, it has no names or secrets
     #[arg(long)]
     json: bool,
 }
@@ -57,7 +60,32 @@ impl Observer for Report {
     }
 }
 
-pub async fn run(args: Args) -> Exit {
+async fn probe(args: &Args, workspace: &Workspace) -> anyhow::Result<Exit> {
+    let mut report = ProbeReport::new();
+    let outcome = app::probe(args.settings.path(), workspace, &mut report, progress).await;
+    match args.json {
+        true => output::json(&report)?,
+        false => output::table(report.assumptions.iter().map(|it| {
+            [
+                it.verdict.to_string(),
+                it.name.to_string(),
+                it.detail.clone(),
+            ]
+        }))?,
+    }
+    outcome.map(|()| {
+        if report.is_sound() {
+            Exit::Success
+        } else {
+            Exit::Failure
+        }
+    })
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
+    if let Some(workspace) = &args.probe {
+        return probe(&args, workspace).await;
+    }
     let mut report = Report {
         findings: Vec::new(),
         is_quiet: args.json,
@@ -73,8 +101,10 @@ pub async fn run(args: Args) -> Exit {
     if args.json {
         let _ = output::json(&report);
     }
-    match report.findings.iter().any(|it| it.level == Level::Fault) {
-        true => Exit::Failure,
-        false => Exit::Success,
-    }
+    Ok(
+        match report.findings.iter().any(|it| it.level == Level::Fault) {
+            true => Exit::Failure,
+            false => Exit::Success,
+        },
+    )
 }

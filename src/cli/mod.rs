@@ -15,6 +15,7 @@ mod show;
 mod sinks;
 mod target;
 mod unreadable;
+mod upload;
 mod wait;
 
 use std::{io, path::PathBuf, process::ExitCode};
@@ -61,7 +62,7 @@ enum Command {
         runs: Option<u32>,
     },
     /// Run a simulated TFE, to try runbell or a consumer against
-    Sim(app::SimArgs),
+    Sim(Box<app::SimArgs>),
     /// List runs, newest first
     Runs(lists::RunsArgs),
     /// List operations, newest first
@@ -146,7 +147,7 @@ impl Command {
         match self {
             Self::Serve(settings) => app::serve(settings.path()).await?,
             Self::Connect(args) => return connect::run(args).await,
-            Self::Doctor(args) => return Ok(doctor::run(args).await),
+            Self::Doctor(args) => return doctor::run(args).await,
             Self::Backup { file, settings } => {
                 let size = app::backup(settings.path(), &file).await?;
                 output::line(format_args!(
@@ -168,7 +169,7 @@ impl Command {
                 ))?;
             }
             Self::Demo { runs } => app::demo(runs).await?,
-            Self::Sim(args) => app::simulate(args).await?,
+            Self::Sim(args) => app::simulate(*args).await?,
             Self::Runs(args) => lists::runs(args).await?,
             Self::Operations(args) => lists::operations(args).await?,
             Self::Show(args) => show::run(args).await?,

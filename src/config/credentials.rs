@@ -1,6 +1,7 @@
 //! Finds the token that the Terraform CLI would use for a host.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     fs,
     path::{Path, PathBuf},
@@ -18,26 +19,41 @@ pub fn find(address: &Url, environment: &Environment) -> Option<ApiToken> {
         (name, Some(port)) => format!("{name}:{port}"),
         (name, None) => name.to_owned(),
     };
-    let from_file = |path: Option<PathBuf>, parse: fn(&str, &str) -> Option<String>| {
-        let path = path?;
-        let token = parse(&fs::read_to_string(&path).ok()?, &host)?;
-        Some((token, path.display().to_string()))
+    let from_file = |path: PathBuf| {
+        let text = fs::read_to_string(&path).ok()?;
+        let token = from_json(&text, &host).or_else(|| from_hcl(&text, &host))?;
+        Some((token, path.display().to_string())).filter(|(token, _)| !token.trim().is_empty())
     };
-    let home = |unix: &str, windows: &str| match cfg!(windows) {
-        true => Some(Path::new(environment.get("APPDATA")?).join(windows)),
-        false => Some(Path::new(environment.get("HOME")?).join(unix)),
-    };
-    let rc_file = environment.get("TF_CLI_CONFIG_FILE").map(PathBuf::from);
-    let rc_file = rc_file.or_else(|| home(".terraformrc", "terraform.rc"));
-    let login_file = home(".terraform.d", "terraform.d").map(|it| it.join("credentials.tfrc.json"));
-
     let (token, origin) = from_variable(&host, environment)
-        .or_else(|| from_file(rc_file, from_rc_file))
-        .or_else(|| from_file(login_file, from_login_file))?;
+        .or_else(|| files(environment).into_iter().find_map(from_file))?;
     Some(ApiToken {
         secret: token.trim().into(),
         origin,
     })
+}
+
+/// In the order in which they count: the main file, that of `terraform login`, and the folder's
+/// others from the last name to the first.
+fn files(environment: &Environment) -> Vec<PathBuf> {
+    let home = |unix: &str, windows: &str| match cfg!(windows) {
+        true => Some(Path::new(environment.get("APPDATA")?).join(windows)),
+        false => Some(Path::new(environment.get("HOME")?).join(unix)),
+    };
+    let entries = home(".terraform.d", "terraform.d").and_then(|it| fs::read_dir(it).ok());
+    let mut in_folder = Vec::from_iter(entries.into_iter().flatten().flatten().map(|it| it.path()));
+    in_folder.retain(|it| {
+        it.to_str()
+            .is_some_and(|it| it.ends_with(".tfrc") || it.ends_with(".tfrc.json"))
+    });
+    in_folder.sort_by_key(|it| Reverse((it.ends_with("credentials.tfrc.json"), it.clone())));
+
+    let named = environment
+        .get("TF_CLI_CONFIG_FILE")
+        .or(environment.get("TERRAFORM_CONFIG"));
+    let main = named
+        .map(PathBuf::from)
+        .or_else(|| home(".terraformrc", "terraform.rc"));
+    main.into_iter().chain(in_folder).collect()
 }
 
 fn from_variable(host: &str, environment: &Environment) -> Option<(String, String)> {
@@ -52,11 +68,11 @@ fn from_variable(host: &str, environment: &Environment) -> Option<(String, Strin
     })
 }
 
-fn from_rc_file(text: &str, host: &str) -> Option<String> {
+fn from_hcl(text: &str, host: &str) -> Option<String> {
     let body: Body = text.parse().ok()?;
     let block = body
         .get_blocks("credentials")
-        .find(|block| block.has_exact_labels(&[host]))?;
+        .filter(|block| matches!(&block.labels[..], [label] if label.as_str().eq_ignore_ascii_case(host))).last()?;
     Some(
         block
             .body
@@ -67,7 +83,7 @@ fn from_rc_file(text: &str, host: &str) -> Option<String> {
     )
 }
 
-fn from_login_file(text: &str, host: &str) -> Option<String> {
+fn from_json(text: &str, host: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct File {
         credentials: HashMap<String, Entry>,
@@ -76,9 +92,12 @@ fn from_login_file(text: &str, host: &str) -> Option<String> {
     struct Entry {
         token: Option<String>,
     }
-    serde_json::from_str::<File>(text)
+    let mut entries = serde_json::from_str::<File>(text)
         .ok()?
         .credentials
-        .remove(host)?
+        .into_iter();
+    entries
+        .find(|(name, _)| name.eq_ignore_ascii_case(host))?
+        .1
         .token
 }

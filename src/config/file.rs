@@ -76,6 +76,7 @@ pub enum LogLevel {
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub read_timeout: Interval,
+    pub idle_timeout: Interval,
     pub write_timeout: Interval,
     pub queue_size: Scalar<u16>,
     pub max_connections: Scalar<u32>,
@@ -85,6 +86,8 @@ impl Default for Http {
     fn default() -> Self {
         Self {
             read_timeout: Interval::seconds(10),
+            // Google Cloud's load balancers keep an idle connection for 10 minutes.
+            idle_timeout: Interval::seconds(11 * 60),
             write_timeout: Interval::seconds(30),
             queue_size: Scalar(1024),
             max_connections: Scalar(8192),
@@ -158,12 +161,14 @@ impl Default for Reconcile {
 #[serde(default, deny_unknown_fields)]
 pub struct Operations {
     pub settle_time: Interval,
+    pub allow_uploads_to_vcs: Scalar<bool>,
 }
 
 impl Default for Operations {
     fn default() -> Self {
         Self {
             settle_time: Interval::seconds(30),
+            allow_uploads_to_vcs: Scalar(true),
         }
     }
 }

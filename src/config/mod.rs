@@ -61,6 +61,7 @@ pub struct Settings {
     pub log_level: LogLevel,
     /// How long a client may take over a request's headers, and again over its body.
     pub read_timeout: Duration,
+    pub idle_timeout: Duration,
     /// How long a client may take no byte of an answer.
     pub write_timeout: Duration,
     pub max_connections: usize,
@@ -71,6 +72,7 @@ pub struct Settings {
     pub rules: Rules,
     /// How long to look for a run whose creation had no clear answer.
     pub settle_time: Duration,
+    pub allow_uploads_to_vcs: bool,
     pub sweep: Sweep,
     /// Between looks for workspaces that were renamed while they were quiet.
     pub names_interval: Option<Duration>,

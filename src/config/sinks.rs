@@ -1,6 +1,10 @@
 //! `[[sinks]]`.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -62,8 +66,8 @@ pub struct Http {
 
 #[derive(Debug)]
 pub struct Nats {
-    /// With no credentials in it.
-    pub url: Url,
+    /// At least one, with no credentials in them.
+    pub servers: Vec<Url>,
     pub subject_prefix: String,
     pub login: Option<(SecretString, SecretString)>,
     pub token: Option<SecretString>,
@@ -89,7 +93,7 @@ enum Kind {
 pub struct Written {
     name: SinkName,
     kind: Kind,
-    url: Secret,
+    url: List<Secret>,
     types: Option<List<TypePattern>>,
     organizations: Option<List<NamePattern>>,
     workspaces: Option<List<WorkspacePattern>>,
@@ -240,12 +244,17 @@ impl Entry<'_> {
         })
     }
 
-    fn url(&self, written: Secret, schemes: [&str; 2], example: &str) -> Result<Url, Error> {
-        let url = written
-            .resolve(&self.key("url"), self.environment)?
-            .expose_secret()
-            .parse::<Url>()
-            .ok();
+    /// The texts of its `url`.
+    fn urls(&self, written: List<Secret>) -> Result<Vec<SecretString>, Error> {
+        written
+            .0
+            .into_iter()
+            .map(|it| it.resolve(&self.key("url"), self.environment))
+            .collect()
+    }
+
+    fn url(&self, text: &str, schemes: [&str; 2], example: &str) -> Result<Url, Error> {
+        let url = text.parse::<Url>().ok();
         let url = url.filter(|url| schemes.contains(&url.scheme()) && url.has_host());
         url.ok_or_else(|| {
             Error::new(
@@ -273,9 +282,15 @@ impl Entry<'_> {
         let ca_certificates = it
             .ca_file
             .map(|path| certificates(&self.key("ca_file"), &path));
+        let [url] = <[_; 1]>::try_from(self.urls(it.url)?)
+            .map_err(|_| Error::new(self.key("url"), "give one URL"))?;
         Ok(Http {
             url: self
-                .url(it.url, ["https", "http"], "https://host.example.com/path")?
+                .url(
+                    url.expose_secret(),
+                    ["https", "http"],
+                    "https://host.example.com/path",
+                )?
                 .as_str()
                 .into(),
             headers,
@@ -303,7 +318,17 @@ impl Entry<'_> {
     }
 
     fn nats(&self, it: Written) -> Result<Nats, Error> {
-        let mut url = self.url(it.url, ["nats", "tls"], "nats://host.example.com:4222")?;
+        let mut servers = Vec::new();
+        for list in self.urls(it.url)? {
+            for text in nats_servers(list.expose_secret()) {
+                servers.push(self.url(text, ["nats", "tls"], "nats://host.example.com:4222")?);
+            }
+        }
+        require(
+            !servers.is_empty(),
+            &self.key("url"),
+            "give at least one server",
+        )?;
         let decoded = |text: &str| {
             SecretString::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy())
         };
@@ -312,12 +337,23 @@ impl Entry<'_> {
             self.secret("password", it.password)?,
         );
         let mut token = self.secret("token", it.token)?;
-        match (url.username(), url.password()) {
-            ("", None) => {}
-            (alone, None) => token = Some(decoded(alone)),
-            (name, Some(word)) => (username, password) = (Some(decoded(name)), Some(decoded(word))),
+        let logins = servers.iter().map(|url| (url.username(), url.password()));
+        let mut logins = BTreeSet::from_iter(logins.filter(|it| *it != ("", None)));
+        match logins.pop_first() {
+            None => {}
+            Some((alone, None)) => token = Some(decoded(alone)),
+            Some((name, Some(word))) => {
+                (username, password) = (Some(decoded(name)), Some(decoded(word)))
+            }
         }
-        let _ = (url.set_username(""), url.set_password(None));
+        require(
+            logins.is_empty(),
+            &self.key("url"),
+            "give every server the same credentials",
+        )?;
+        for url in &mut servers {
+            let _ = (url.set_username(""), url.set_password(None));
+        }
 
         let subject_prefix = it.subject_prefix.unwrap_or_else(|| "runbell".to_owned());
         let mend = "write words of letters, digits, - and _, joined by dots";
@@ -352,7 +388,7 @@ impl Entry<'_> {
             "it holds no private key in PEM",
         )?;
         Ok(Nats {
-            url,
+            servers,
             subject_prefix,
             login: username.zip(password),
             token,
@@ -361,4 +397,22 @@ impl Entry<'_> {
             identity: it.cert_file.zip(it.key_file),
         })
     }
+}
+
+/// NATS's own tools take several, with commas between them. A password can have a comma too.
+fn nats_servers(list: &str) -> Vec<&str> {
+    let starts_url = |text: &str| {
+        text.split_once("://")
+            .is_some_and(|(scheme, _)| is_id(scheme.trim()))
+    };
+    let (list, mut servers, mut start) = (list.trim().trim_end_matches(','), Vec::new(), 0);
+    for (comma, _) in list
+        .match_indices(',')
+        .filter(|(comma, _)| starts_url(&list[comma + 1..]))
+    {
+        servers.push(list[start..comma].trim());
+        start = comma + 1;
+    }
+    servers.push(list[start..].trim());
+    servers
 }

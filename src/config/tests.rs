@@ -211,6 +211,20 @@ fn terraforms_own_token_is_found_in_terraforms_order() {
     fs::write(home.path().join(".terraformrc"), rc).unwrap();
     assert_eq!(token("", &[]).unwrap(), "rc");
 
+    let named = home.path().join("named");
+    fs::write(
+        &named,
+        rc.replace("\"rc\"", "\"named\"")
+            .replace("my-tfe", "My-TFE"),
+    )
+    .unwrap();
+    for variable in ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"] {
+        assert_eq!(
+            token("", &[(variable, named.to_str().unwrap())]).unwrap(),
+            "named"
+        );
+    }
+
     let variable = ("TF_TOKEN_my__tfe_test", "variable");
     assert_eq!(token("", &[variable]).unwrap(), "variable");
     assert_eq!(

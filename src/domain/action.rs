@@ -227,6 +227,10 @@ impl Request {
                 overridable.peek().is_some(),
                 overridable.all(|it| it.may_override),
             ),
+            // TFE has been seen to say that an owner may not cancel a plan-only run, so it is asked.
+            _ if fresh.facts.kind.is_some_and(|it| it.plan_only) => {
+                (fresh.flags.allows(action), true)
+            }
             _ => (fresh.flags.allows(action), !fresh.forbidden.allows(action)),
         };
         if action == Action::Confirm && !self.may_destroy {

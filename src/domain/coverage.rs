@@ -5,6 +5,7 @@ use std::fmt;
 use super::{
     glob::NamePattern,
     names::{Place, checked_string, is_id},
+    tags::Tags,
 };
 
 checked_string!(
@@ -18,11 +19,23 @@ const NEEDED: [(&str, &[&str]); 6] = [
     ("run:planning", &[]),
     (
         "run:needs_attention",
-        &["run:pending_apply_approval", "run:policy_override_required"],
+        &[
+            "run:pending_apply_approval",
+            "run:policy_override_required",
+            "run:cost_estimated",
+            "run:policies_checked",
+        ],
     ),
     ("run:applying", &[]),
     ("run:completed", &[]),
-    ("run:errored", &["run:run_errored", "run:run_canceled"]),
+    (
+        "run:errored",
+        &[
+            "run:run_errored",
+            "run:run_canceled",
+            "run:policy_soft_failed",
+        ],
+    ),
 ];
 
 /// Triggers that runbell can do without, in the order in which TFE gained them.
@@ -143,6 +156,8 @@ pub struct Selection {
     pub workspaces: Vec<NamePattern>,
     /// All of them.
     pub tags: Vec<String>,
+    /// Their projects' configurations are neither used nor changed.
+    pub per_workspace: bool,
 }
 
 impl Selection {
@@ -151,16 +166,13 @@ impl Selection {
     }
 
     /// Whatever its project.
-    pub fn admits(&self, Place { workspace, .. }: &Place, tags: &[String]) -> bool {
+    pub fn admits(&self, Place { workspace, .. }: &Place, tags: &Tags) -> bool {
         let matches = |it: &NamePattern| {
             it.matches(workspace.name())
                 || (it.as_str().contains('/') && it.matches(&workspace.key()))
         };
         (self.workspaces.is_empty() || self.workspaces.iter().any(matches))
-            && self
-                .tags
-                .iter()
-                .all(|tag| tags.iter().any(|own| own.eq_ignore_ascii_case(tag)))
+            && self.tags.iter().all(|tag| tags.has(tag))
     }
 }
 
@@ -189,13 +201,16 @@ mod tests {
             ("needs_attention errored", ""),
             (
                 "pending_apply_approval policy_override_required run_errored run_canceled",
-                "",
+                "cost_estimated policies_checked policy_soft_failed",
             ),
             ("errored", "needs_attention"),
-            ("needs_attention run_errored", "run_canceled"),
             (
-                "pending_apply_approval",
-                "policy_override_required run_errored run_canceled",
+                "needs_attention run_errored",
+                "run_canceled policy_soft_failed",
+            ),
+            (
+                "errored pending_apply_approval",
+                "policy_override_required cost_estimated policies_checked",
             ),
         ] {
             assert_eq!(lacking(&format!("{always} {more}")), expected);

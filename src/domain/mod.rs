@@ -19,6 +19,7 @@ pub mod page;
 pub mod rollout;
 pub mod run;
 pub mod status;
+pub mod tags;
 pub mod text;
 pub mod time;
 pub mod trigger;

@@ -17,8 +17,14 @@ impl Trigger {
         )
     }
 
+    /// Whether the run may have stopped for a person, and no other webhook may say so.
+    pub fn may_be_a_stop(&self) -> bool {
+        matches!(self.as_str(), "run:cost_estimated" | "run:policies_checked")
+    }
+
     pub fn is_known_for_runs(&self) -> bool {
         self.asks_for_a_person()
+            || self.may_be_a_stop()
             || matches!(
                 self.as_str(),
                 "run:created"
@@ -26,9 +32,7 @@ impl Trigger {
                     | "run:applying"
                     | "run:completed"
                     | "run:errored"
-                    | "run:cost_estimated"
                     | "run:policy_override_required"
-                    | "run:policies_checked"
                     | "run:run_errored"
                     | "run:run_canceled"
                     | "run:policy_soft_failed"

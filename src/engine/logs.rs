@@ -46,6 +46,7 @@ impl Engine {
             if kind == LogKind::Policy {
                 return self.policy_log(session, run, query.offset).await;
             }
+            let _turn = self.log_reads.acquire().await;
             let chunk = session
                 .log(&*self.log_source(session, &run).await?, kind, query.offset)
                 .await?;

@@ -53,6 +53,7 @@ pub struct Metrics {
     pub unreadable_records: Gauge,
     pub responses: Counters,
     pub waiting_clients: Gauge,
+    pub slack_socket_down: Gauge,
     unfinished_runs: Family<[(&'static str, &'static str); 1], Gauge>,
     pub reloads: Counters,
     pub slack_requests: Counters,
@@ -119,6 +120,11 @@ impl Metrics {
                 "waiting_clients",
                 Gauge::default(),
                 "Long polls and event streams that are open",
+            ),
+            slack_socket_down: it.add(
+                "slack_socket_down",
+                Gauge::default(),
+                "1 while Slack's Socket Mode is lost or refused",
             ),
             unfinished_runs: it.add(
                 "unfinished_runs",

@@ -77,6 +77,7 @@ pub struct Parts {
     pub rules: Rules,
     pub sweep: Sweep,
     pub settle_time: Duration,
+    pub allow_uploads_to_vcs: bool,
     pub names_interval: Option<Duration>,
     pub queue_size: usize,
 }
@@ -91,6 +92,7 @@ pub struct Engine {
     rules: Rules,
     sweep: Sweep,
     settle_time: Duration,
+    allow_uploads_to_vcs: bool,
     details: details::Cache,
     projects: delivery::Projects,
     logs: logs::Cache,
@@ -103,6 +105,8 @@ pub struct Engine {
     resolving: Arc<Semaphore>,
     /// Turns to hold an operation or a rollout in memory. Each can be large, and thousands can wait for one.
     large_reads: Semaphore,
+    /// The same for a piece of a log.
+    log_reads: Semaphore,
     signals: Signals,
     health: Health,
     /// Signed webhooks that are not in the stored counts yet.
@@ -129,6 +133,7 @@ impl Engine {
             rules: parts.rules,
             sweep: parts.sweep,
             settle_time: parts.settle_time,
+            allow_uploads_to_vcs: parts.allow_uploads_to_vcs,
             details: details::cache(),
             projects: delivery::Projects::new(4096),
             logs: logs::cache(),
@@ -138,6 +143,7 @@ impl Engine {
             queued_bytes: Arc::new(Semaphore::new(tracker::MAX_QUEUED_BYTES)),
             resolving: Arc::new(Semaphore::new(1)),
             large_reads: Semaphore::new(4),
+            log_reads: Semaphore::new(8),
             signals: Signals::default(),
             health: Health::default(),
             untallied_webhooks: AtomicUsize::new(0),
@@ -247,6 +253,13 @@ async fn promptly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(PATIENCE, work)
         .await
         .map_err(too_slow)?
+}
+
+impl Engine {
+    /// One of TFE's times, by our clock.
+    pub fn by_our_clock(&self, time: jiff::Timestamp) -> jiff::Timestamp {
+        self.tfe.clock.ours(time)
+    }
 }
 
 fn random_word() -> String {

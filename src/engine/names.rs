@@ -188,7 +188,7 @@ impl Engine {
         let Some(session) = self.tfe.session(organization, priority) else {
             return Ok(Vec::new());
         };
-        let listed = tfe::optional(session.workspaces(organization).await)?;
+        let listed = tfe::optional(session.workspaces(organization, false).await)?;
         Ok(Vec::from_iter(
             listed.into_iter().flatten().map(|it| it.place),
         ))

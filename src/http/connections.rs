@@ -10,7 +10,7 @@ use std::{
 };
 
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -99,9 +99,10 @@ impl Connections {
             all: self.clone(),
             evicted: CancellationToken::new(),
             state: Mutex::default(),
+            phase: watch::Sender::new(Phase::Head),
             _slot: slot,
         });
-        connection.await_request();
+        connection.join_unserved();
         connection
     }
 
@@ -114,7 +115,17 @@ pub struct Connection {
     all: Arc<Connections>,
     pub evicted: CancellationToken,
     state: Mutex<State>,
+    phase: watch::Sender<Phase>,
     _slot: OwnedSemaphorePermit,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// A request's headers are arriving, or the first is due.
+    Head,
+    Request,
+    /// Between two requests.
+    Idle,
 }
 
 #[derive(Default)]
@@ -128,7 +139,30 @@ struct State {
 }
 
 impl Connection {
+    /// Returns the phase in which it has stayed for too long.
+    pub async fn until_overdue(&self, for_head: Duration, for_idle: Duration) -> Phase {
+        let mut phases = self.phase.subscribe();
+        loop {
+            let phase = *phases.borrow_and_update();
+            let limit = match phase {
+                Phase::Head => for_head,
+                Phase::Request => Duration::MAX,
+                Phase::Idle => for_idle,
+            };
+            if timeout(limit, phases.changed()).await.is_err() {
+                return phase;
+            }
+        }
+    }
+
+    pub fn note_head(&self) {
+        self.phase.send_replace(Phase::Request);
+    }
+
     pub fn note_received(&self, bytes: usize) {
+        if bytes > 0 && *self.phase.borrow() == Phase::Idle {
+            self.phase.send_replace(Phase::Head);
+        }
         let mut state = self.state();
         let Some(ticket) = state.ticket else { return };
         // The rest of a body that is too large is thrown away as it comes.
@@ -149,8 +183,13 @@ impl Connection {
         (!self.evicted.is_cancelled()).then_some(state.received)
     }
 
-    /// At first, and after each request.
+    /// After each request.
     pub fn await_request(&self) {
+        self.phase.send_replace(Phase::Idle);
+        self.join_unserved();
+    }
+
+    fn join_unserved(&self) {
         let (mut state, mut unserved) = (self.state(), self.all.unserved());
         state.retained = state.retained.max(state.received).min(MAX_HEAD_BYTES);
         state.received = 0;

@@ -43,6 +43,7 @@ pub struct App {
     pub slack: crate::slack::Current,
     pub capacity: Arc<Capacity>,
     pub read_timeout: Duration,
+    pub idle_timeout: Duration,
     pub write_timeout: Duration,
     /// For the demo alone: a token in a URL ends up in logs and histories.
     pub takes_token_in_link: bool,
@@ -73,6 +74,7 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(operations::wait_for_operation))
         .routes(routes!(operations::cancel_operation))
         .routes(routes!(uploads::upload_configuration))
+        .routes(routes!(uploads::check_upload))
         .routes(routes!(rollouts::start_rollout, rollouts::list_rollouts))
         .routes(routes!(rollouts::read_rollout))
         .routes(routes!(rollouts::wait_for_rollout))

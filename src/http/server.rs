@@ -5,17 +5,18 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use axum::Router;
 use futures_util::FutureExt;
 use hyper::{Request, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::coop::unconstrained,
+    time::timeout,
 };
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::{
     App,
-    connections::{Connection, MAX_HEAD_BYTES},
+    connections::{Connection, MAX_HEAD_BYTES, Phase},
     socket::Socket,
 };
 
@@ -47,13 +48,14 @@ pub async fn serve(listener: TcpListener, routes: Router<App>, app: App) {
 async fn converse(stream: TcpStream, connection: Arc<Connection>, router: Router, app: App) {
     let socket = Socket::new(stream, connection.clone(), app.write_timeout);
     let service = service_fn(|mut request: Request<_>| {
+        connection.note_head();
         request.extensions_mut().insert(connection.clone());
         router.clone().oneshot(request)
     });
     let mut http = pin!(
         http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(app.read_timeout)
+            // It would count the idle time before a request too.
+            .header_read_timeout(None)
             .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(socket), service)
     );
@@ -64,9 +66,17 @@ async fn converse(stream: TcpStream, connection: Arc<Connection>, router: Router
             http.as_mut().graceful_shutdown();
             unconstrained(http).now_or_never();
         }
+        phase = connection.until_overdue(app.read_timeout, app.idle_timeout) => if phase == Phase::Idle {
+            // The last answer may still be on its way out.
+            http.as_mut().graceful_shutdown();
+            let _ = timeout(app.write_timeout, http).await;
+        },
         () = app.engine.stopping.cancelled() => {
             http.as_mut().graceful_shutdown();
-            let _ = http.await;
+            tokio::select! {
+                _ = http => {}
+                _ = Box::pin(connection.until_overdue(app.read_timeout, app.write_timeout)) => {}
+            }
         }
     }
 }

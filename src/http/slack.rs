@@ -5,6 +5,7 @@ use axum::{
     extract::{Request, State},
     response::{IntoResponse, Response},
 };
+use url::form_urlencoded;
 
 use super::{
     App,
@@ -32,6 +33,11 @@ use crate::slack::Refusal;
 pub async fn receive_from_slack(State(app): State<App>, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let body = read_body(&mut parts, body, &app).await?;
+    // Slack checks our certificate with a request that it may not sign, and wants only a 200.
+    if form_urlencoded::parse(&body).any(|(name, value)| name == "ssl_check" && value == "1") {
+        app.engine.metrics.slack_requests.count("ignored");
+        return Ok(().into_response());
+    }
     let header = |name| {
         parts
             .headers

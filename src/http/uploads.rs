@@ -18,12 +18,35 @@ use super::{
     extract::{MAX_DISCARDED_BYTES, Query, bearer, cut_short, too_large},
     problem::{Failure, Kind, Result},
 };
-use crate::{api, domain::access::Caller};
+use crate::{
+    api::{self, MAX_ARCHIVE_BYTES},
+    domain::access::Caller,
+};
 
-const MAX_ARCHIVE_BYTES: usize = 100 << 20;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// For the next piece of an archive, and for the rest of one that is refused.
 const STALL_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// Check an upload before packing it
+///
+/// Needs the `operate` and `configure` scopes.
+#[utoipa::path(
+    get, path = "/v1/configurations/destination", tag = "operations",
+    params(api::UploadQuery),
+    responses(
+        (status = 200, description = "The upload would be taken", body = api::Destination),
+        (status = 404, description = "There is no such workspace"),
+        (status = 409, description = "runbell has no TFE token, or its settings refuse uploads to this workspace"),
+        (status = 502, description = "TFE did not answer"),
+    ),
+)]
+pub async fn check_upload(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<api::UploadQuery>,
+) -> Result<Json<api::Destination>> {
+    Ok(Json(app.engine.destination(&caller, &query).await?))
+}
 
 /// Upload a configuration
 ///
@@ -35,7 +58,7 @@ const STALL_TIMEOUT: Duration = Duration::from_mins(1);
     responses(
         (status = 201, description = "TFE has it", body = api::Uploaded),
         (status = 404, description = "There is no such workspace"),
-        (status = 409, description = "runbell has no TFE token"),
+        (status = 409, description = "runbell has no TFE token, or its settings refuse uploads to this workspace"),
         (status = 413, description = "The archive is too large"),
         (status = 502, description = "TFE did not take it"),
     ),

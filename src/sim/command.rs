@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::{Dialect, Faults, Fleet, Options, RateLimits, Sim, Triggers, Webhook};
+use super::{Dialect, Faults, Fleet, Options, RateLimits, Sim, Webhook};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,9 +22,6 @@ pub struct Args {
     /// Key that notifications are signed with
     #[arg(long, value_name = "SECRET", default_value = "sim-secret")]
     webhook_secret: String,
-    /// Which notification triggers fire
-    #[arg(long, value_enum, default_value_t)]
-    triggers: Triggers,
     /// Decides the ids, the runs and the faults [default: random]
     #[arg(long)]
     seed: Option<u64>,
@@ -50,6 +47,8 @@ pub struct Args {
 
     #[command(flatten)]
     faults: FaultArgs,
+    #[command(flatten)]
+    dialect: Dialect,
 }
 
 #[derive(Debug, clap::Args)]
@@ -134,10 +133,7 @@ impl Args {
                 invent_status: self.faults.invent_status,
                 outage: false,
             },
-            dialect: Dialect {
-                triggers: self.triggers,
-                ..Dialect::default()
-            },
+            dialect: self.dialect,
         }
     }
 

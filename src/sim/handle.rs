@@ -139,6 +139,35 @@ impl Sim {
             .update(|world| world.workspace_entry(workspace).tags.push(tag.into()));
     }
 
+    /// Gives it a key-value tag.
+    pub fn bind_tag(&self, workspace: &str, key: &str, value: &str) {
+        self.shared.update(|world| {
+            world
+                .workspace_entry(workspace)
+                .tag_bindings
+                .insert(key.into(), value.into());
+        });
+    }
+
+    pub fn bind_project_tag(&self, organization: &str, project: &str, key: &str, value: &str) {
+        self.shared.update(|world| {
+            let projects = &mut world.organization_entry(organization).project_tags;
+            projects
+                .entry(project.into())
+                .or_default()
+                .insert(key.into(), value.into());
+        });
+    }
+
+    pub fn add_stack(&self, organization: &str, name: &str) {
+        self.shared.update(|world| {
+            world
+                .organization_entry(organization)
+                .stacks
+                .push(name.into())
+        });
+    }
+
     pub fn move_to_project(&self, workspace: &str, project: &str) {
         self.shared
             .update(|world| world.workspace_entry(workspace).project = project.into());

@@ -24,7 +24,9 @@ pub use model::{
     Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Scope,
     Status, Subscription, Transition, Variable, Version, VersionId, WorkspaceId, World,
 };
-pub use options::{Dialect, Faults, Options, RateLimits, Token, TokenKind, Triggers, Webhook};
+pub use options::{
+    Dialect, Faults, ListOrder, Options, RateLimits, Token, TokenKind, Triggers, Webhook,
+};
 pub use spec::{
     Changes, Check, Commit, Cost, Durations, Failure, Invented, InventedKind, Output, Person,
     PolicyKind, RunSpec, WorkspaceSpec,

@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 /// All but `listen`, `seed` and `token` can be changed later, with [`Sim::configure`].
 ///
 /// [`Sim::configure`]: super::Sim::configure
@@ -116,26 +118,91 @@ impl Default for Faults {
     }
 }
 
-/// Points on which versions of TFE, or the accounts of it, differ.
-#[derive(Clone, Copy, Debug, Default)]
+/// Points on which versions of TFE, or the accounts of it, differ, or on which nothing is said.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Dialects")]
 pub struct Dialect {
+    /// Which notification triggers fire
+    #[arg(long, value_enum, default_value_t)]
     pub triggers: Triggers,
-    /// Also notify where HashiCorp does not say that TFE does: `*_awaiting_decision`,
-    /// `tf_policy_*`, `planned_and_saved`, force-cancels and automatic discards.
+    /// Also notify where HashiCorp does not say that TFE does, as for saved plans and force-cancels
+    #[arg(long)]
     pub notify_undocumented: bool,
-    /// Queued runs can be canceled and pending ones cannot be discarded, as in HashiCorp's
-    /// samples. Its prose has the opposite.
+    /// Notify only in the statuses that users have seen in a webhook: not of a discard, and of no wait but `planned`
+    #[arg(long, conflicts_with = "notify_undocumented")]
+    pub notify_only_observed: bool,
+    /// Queued runs can be canceled and pending ones cannot be discarded, as in HashiCorp's samples
+    #[arg(long)]
     pub cancel_while_queued: bool,
-    /// A force-cancel ends in `force_canceled` instead of `canceled`.
+    /// A force-cancel ends in `force_canceled` instead of `canceled`
+    #[arg(long)]
     pub force_canceled_status: bool,
-    /// The organization's run list answers 404, as it does before TFE v202409-1.
+    /// The organization's run list answers 404, as it does before TFE v202409-1
+    #[arg(long)]
     pub no_organization_run_list: bool,
-    /// Outputs that are still being processed read as an empty list, as on older servers.
+    /// The organization's run list leaves out plan-only runs unless it is asked for them
+    #[arg(long)]
+    pub no_plan_only_in_lists: bool,
+    /// The order of both run lists
+    #[arg(long, value_enum, default_value_t, value_name = "ORDER")]
+    pub list_order: ListOrder,
+    /// A search matches only a run's whole message
+    #[arg(long)]
+    pub whole_message_search: bool,
+    /// The comment that comes with an action is not among the run's comments
+    #[arg(long)]
+    pub no_action_comments: bool,
+    /// Logs are plain text, with no lines of JSON
+    #[arg(long)]
+    pub console_logs: bool,
+    /// The most that one read of a log gives [default: no limit]
+    #[arg(long, value_name = "BYTES")]
+    pub max_log_read: Option<usize>,
+    /// How far the server's clock is ahead, such as 30s or -3m
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "0s",
+        allow_hyphen_values = true
+    )]
+    pub clock_skew: SignedDuration,
+    /// The API is at /custom/tfe/v2, which only service discovery tells
+    #[arg(long)]
+    pub custom_api_path: bool,
+    /// Answers have no rate-limit headers
+    #[arg(long)]
+    pub no_rate_limit_headers: bool,
+    /// Outputs that are still being processed read as an empty list, as on older servers
+    #[arg(long)]
     pub empty_outputs_while_processing: bool,
-    /// Projects have no notification configurations, as on older servers.
+    /// Projects have no notification configurations, as on older servers
+    #[arg(long)]
     pub no_project_notifications: bool,
-    /// A notification configuration takes no trigger about assessments or the workspace.
+    /// There are no key-value tags, as on older servers
+    #[arg(long)]
+    pub no_tag_bindings: bool,
+    /// A notification configuration takes no trigger about assessments or the workspace
+    #[arg(long)]
     pub only_run_triggers: bool,
+}
+
+impl Dialect {
+    pub(super) fn api_path(&self) -> &'static str {
+        if self.custom_api_path {
+            "/custom/tfe/v2/"
+        } else {
+            "/api/v2/"
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum ListOrder {
+    #[default]
+    NewestFirst,
+    OldestFirst,
+    /// Which is random.
+    ById,
 }
 
 /// Which generation of notification triggers fires.

@@ -299,4 +299,9 @@ pub struct WorkspaceSpec {
     pub unconfigured: bool,
     /// Its execution mode reads as `local`.
     pub local: bool,
+    pub working_directory: &'static str,
+    /// Gives it a `vcs-repo`.
+    pub repository: Option<&'static str>,
+    /// From its project's notification configurations.
+    pub excluded: bool,
 }

@@ -74,7 +74,7 @@ pub fn build(settings: config::Sink) -> anyhow::Result<Sink> {
             chat(endpoint(http)?, chat::render_for_slack),
         ),
         Destination::Nats(settings) => {
-            let target = settings.url.to_string();
+            let target = Vec::from_iter(settings.servers.iter().map(|it| it.as_str())).join(",");
             (
                 "nats",
                 &[],

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::{
-    Client, ConnectOptions, HeaderMap,
+    Client, ConnectOptions, HeaderMap, ServerAddr, ServerError,
     connection::State,
     header::NATS_MESSAGE_ID,
     jetstream::{self, context::PublishErrorKind},
 };
 use futures_util::future::BoxFuture;
 use secrecy::ExposeSecret;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use super::webhook::CLOUD_EVENT;
 use crate::{
@@ -27,6 +27,8 @@ pub struct Nats {
     settings: config::Nats,
     timeout: Duration,
     connection: Mutex<Option<(Client, jetstream::Context)>>,
+    /// What the server last denied on this connection. It says so apart from any answer.
+    denial: watch::Sender<Option<String>>,
 }
 
 impl Nats {
@@ -35,6 +37,7 @@ impl Nats {
             settings,
             timeout,
             connection: Mutex::default(),
+            denial: watch::Sender::default(),
         };
         nats.options()?;
         Ok(nats)
@@ -45,7 +48,8 @@ impl Nats {
         // The engine decides when to try again; the client's own retries would go on unseen.
         let mut options = ConnectOptions::new()
             .name("runbell")
-            .max_reconnects(1)
+            .max_reconnects(it.servers.len())
+            .reconnect_delay_callback(|_| Duration::ZERO)
             .connection_timeout(self.timeout);
         if let Some((name, word)) = &it.login {
             options =
@@ -80,7 +84,25 @@ impl Nats {
                 (client, context)
             }
             _ => {
-                let client = self.options()?.connect(self.settings.url.as_str()).await?;
+                self.denial.send_replace(None);
+                let denial = self.denial.clone();
+                let options = self.options()?.event_callback(move |event| {
+                    if let async_nats::Event::ServerError(ServerError::Other(text)) = event
+                        && text.to_lowercase().contains("permissions violation")
+                    {
+                        denial.send_replace(Some(text));
+                    }
+                    async {}
+                });
+                let servers = self
+                    .settings
+                    .servers
+                    .iter()
+                    .cloned()
+                    .map(ServerAddr::from_url);
+                let client = options
+                    .connect(servers.collect::<Result<Vec<_>, _>>()?)
+                    .await?;
                 let mut context = jetstream::new(client.clone());
                 context.set_timeout(self.timeout);
                 (client, context)
@@ -88,6 +110,18 @@ impl Nats {
         };
         *connection = Some((client, context.clone()));
         Ok(context)
+    }
+
+    /// Returns when the server has denied this publish, or the subscription that acknowledgements come by.
+    async fn until_denied(&self, subject: &str) -> Answer {
+        let is_inbox = |text: &str| text.to_lowercase().contains("subscription");
+        let is_ours = |text: &String| is_inbox(text) || text.contains(&format!("\"{subject}\""));
+        let mut denial = self.denial.subscribe();
+        let text = denial.wait_for(|it| it.as_ref().is_some_and(is_ours)).await;
+        match text.ok().and_then(|it| it.clone()).unwrap_or_default() {
+            text if is_inbox(&text) => Outcome::Unavailable.saying("NATS denies this user a subscription to _INBOX.>, by which acknowledgements come; allow it"),
+            _ => Outcome::Rejected.saying(format_args!("NATS denies this user the publish to {subject}; allow {}.>", self.settings.subject_prefix)),
+        }
     }
 
     async fn publish(&self, event: &Event) -> anyhow::Result<Answer> {
@@ -107,7 +141,15 @@ impl Nats {
                 .await?
                 .await
         };
-        Ok(match acknowledged.await {
+        let acknowledged = tokio::select! {
+            acknowledged = acknowledged => acknowledged,
+            denial = self.until_denied(&subject) => {
+                // A subscription that was denied is not tried again on the same connection.
+                self.connection.lock().await.take();
+                return Ok(denial);
+            }
+        };
+        Ok(match acknowledged {
             Ok(ack) if ack.duplicate => Outcome::Delivered.saying(format_args!(
                 "already in {} as {}",
                 ack.stream, ack.sequence

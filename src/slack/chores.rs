@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::{
     Slack,
@@ -26,6 +27,10 @@ use crate::{
 const LIFETIME: Duration = Duration::from_mins(15);
 /// For how long a passing failure is retried before the person is told of it.
 const PATIENCE: Duration = Duration::from_mins(1);
+/// Slack's limits are by the minute.
+const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(150);
+/// A click's trigger opens a form for three seconds.
+const TO_CHECK_BEFORE_A_FORM: Duration = Duration::from_millis(1500);
 const BEFORE_RETRYING: Duration = Duration::from_secs(3);
 
 /// Stored as JSON: a new field needs a default, and none may be renamed.
@@ -87,8 +92,13 @@ impl Slack {
         };
         let message = match reply {
             Ok(message) => message?,
+            Err(Denial::Slack(client::Error::RateLimited(pause)))
+                if waited.saturating_add(pause) < RATE_LIMIT_PATIENCE =>
+            {
+                return Some(pause.max(Duration::from_secs(1)));
+            }
             Err(
-                Denial::Slack(client::Error::Unreachable(_) | client::Error::RateLimited(_))
+                Denial::Slack(client::Error::Unreachable(_))
                 | Denial::Engine(engine::Error::Store(_)),
             ) if waited < PATIENCE => {
                 return Some(BEFORE_RETRYING);
@@ -140,8 +150,22 @@ impl Slack {
         trigger_id: &str,
     ) {
         let open = async {
-            let rights = self.rights_of(&person).await?;
-            let (_, run) = rights.admit(engine, &seen.run, Action::Override).await?;
+            let run = match timeout(TO_CHECK_BEFORE_A_FORM, self.rights_of(&person)).await {
+                // The form shows no more than the message that was clicked, if the run still belongs there.
+                Err(_) | Ok(Err(Denial::Slack(client::Error::RateLimited(_)))) => {
+                    let run = engine.run(&reader(None), &seen.run).await?;
+                    if !self
+                        .is_routed(engine, &person.channel, origin_of(&run), Filter::covers)
+                        .await
+                    {
+                        return Err(Denial::Because(
+                            "That run no longer belongs in this channel.".to_owned(),
+                        ));
+                    }
+                    run
+                }
+                Ok(rights) => rights?.admit(engine, &seen.run, Action::Override).await?.1,
+            };
             refuse_if_stale(
                 Action::Override,
                 &seen.status,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -37,7 +37,6 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// The margins are for calls that take different times to arrive.
 const POSTS_PER_CHANNEL: Limit = (1, Duration::from_millis(1100));
 const UPDATES: Limit = (50, Duration::from_secs(62));
-const MEMBERS_LIFETIME: Duration = Duration::from_mins(1);
 
 type Limit = (usize, Duration);
 
@@ -91,10 +90,26 @@ pub struct Client {
     pub http: reqwest::Client,
     url: Url,
     token: SecretString,
-    team: OnceCell<String>,
-    members: quick_cache::sync::Cache<SlackId, (Instant, Arc<[String]>)>,
+    installation: OnceCell<Installation>,
     /// By channel for posts, and under `None` for updates: the latest turns given out.
     turns: Mutex<HashMap<Option<SlackId>, VecDeque<Instant>>>,
+}
+
+/// Where the app is installed: in one workspace, or in a whole Enterprise Grid organization.
+#[derive(Deserialize)]
+pub struct Installation {
+    pub team_id: String,
+    /// The app's own.
+    pub user_id: SlackId,
+    enterprise_id: Option<String>,
+    #[serde(default)]
+    pub is_enterprise_install: bool,
+}
+
+impl Installation {
+    pub fn enterprise(&self) -> Option<&str> {
+        self.enterprise_id.as_deref().filter(|it| !it.is_empty())
+    }
 }
 
 #[derive(Serialize)]
@@ -128,49 +143,23 @@ impl Client {
             http: http_client(&url, &[], TIMEOUT)?,
             url,
             token,
-            team: OnceCell::new(),
-            members: quick_cache::sync::Cache::new(256),
+            installation: OnceCell::new(),
             turns: Mutex::default(),
         })
     }
 
-    /// The team that the token belongs to.
-    pub async fn team(&self) -> Result<&String> {
-        #[derive(Deserialize)]
-        struct Identity {
-            team_id: String,
-        }
-        let ask = async || {
-            Ok(call::<Identity>(self.request("auth.test", &self.token))
-                .await?
-                .team_id)
-        };
-        self.team.get_or_try_init(ask).await
+    pub async fn installation(&self) -> Result<&Installation> {
+        let ask = || call(self.request("auth.test", &self.token));
+        self.installation.get_or_try_init(ask).await
     }
 
-    pub async fn members(&self, group: &SlackId) -> Result<Arc<[String]>> {
-        #[derive(Deserialize)]
-        struct Group {
-            users: Vec<String>,
-        }
-        let members = match self
-            .members
-            .get(group)
-            .filter(|(at, _)| at.elapsed() < MEMBERS_LIFETIME)
-        {
-            Some((_, members)) => members,
-            None => {
-                // This method takes no JSON.
-                let request = self
-                    .request("usergroups.users.list", &self.token)
-                    .form(&[("usergroup", group)]);
-                let members: Arc<[_]> = call::<Group>(request).await?.users.into();
-                self.members
-                    .insert(group.clone(), (Instant::now(), members.clone()));
-                members
-            }
-        };
-        Ok(members)
+    /// For the methods that take no JSON.
+    pub async fn look_up<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        arguments: &[(&str, Option<&str>)],
+    ) -> Result<T> {
+        call(self.request(method, &self.token).form(arguments)).await
     }
 
     /// Returns the new message's `ts`.

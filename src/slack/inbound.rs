@@ -171,7 +171,6 @@ impl Slack {
         inbound: Option<Inbound>,
         raw: &[u8],
     ) -> Result<Option<Ack>> {
-        // Such as Slack's check of our certificate, which wants nothing but a 200.
         engine.metrics.slack_requests.count(if inbound.is_some() {
             "accepted"
         } else {

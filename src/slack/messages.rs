@@ -88,7 +88,7 @@ enum Error {
 
 impl Transport for Channel {
     fn reach(&self) -> BoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async { Ok(self.slack.client.team().await.map(drop)?) })
+        Box::pin(async { Ok(self.slack.client.installation().await.map(drop)?) })
     }
 
     fn send<'a>(&'a self, engine: &'a Engine, event: &'a Event) -> BoxFuture<'a, Answer> {
@@ -209,7 +209,7 @@ impl Channel {
     }
 
     async fn plan_reminders(&self, engine: &Engine, run: &Run) -> engine::Result<()> {
-        let now = jiff::Timestamp::now();
+        let (now, since) = (jiff::Timestamp::now(), engine.by_our_clock(run.updated_at));
         let delays = self
             .slack
             .settings
@@ -219,7 +219,7 @@ impl Channel {
         // Of those that are overdue already, one is enough.
         let overdue = delays
             .clone()
-            .filter(|delay| run.updated_at.plus(**delay) <= now)
+            .filter(|delay| since.plus(**delay) <= now)
             .max();
         for delay in delays.filter(|delay| Some(*delay) >= overdue) {
             let name = format!(
@@ -235,9 +235,7 @@ impl Channel {
                 status: run.status.clone(),
                 after: *delay,
             };
-            engine
-                .put_off(&name, &chore, run.updated_at.plus(*delay))
-                .await?;
+            engine.put_off(&name, &chore, since.plus(*delay)).await?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod buttons;
 mod chores;
 mod client;
 mod commands;
+mod directory;
 mod inbound;
 mod messages;
 mod rights;
@@ -18,7 +19,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Context;
 use tokio::{sync::watch, task::JoinSet};
 
-use self::{client::Client, messages::Channel};
+use self::{client::Client, directory::Directory, messages::Channel};
 pub use self::{inbound::Ack, signature::Refusal};
 use crate::{
     api::Run,
@@ -40,6 +41,7 @@ pub type Current = watch::Sender<Option<Arc<Slack>>>;
 pub struct Slack {
     settings: config::Slack,
     client: Client,
+    directory: Directory,
 }
 
 pub fn spawn(engine: &Arc<Engine>, current: &Current, tasks: &mut JoinSet<()>) {
@@ -63,7 +65,11 @@ impl Slack {
     /// Makes no call, so that a Slack that is down stops no start.
     pub fn new(settings: config::Slack) -> anyhow::Result<Arc<Self>> {
         let client = Client::new(settings.api_url.clone(), settings.bot_token.clone())?;
-        Ok(Arc::new(Self { settings, client }))
+        Ok(Arc::new(Self {
+            settings,
+            client,
+            directory: Directory::default(),
+        }))
     }
 
     pub fn sinks(self: &Arc<Self>) -> anyhow::Result<Vec<Sink>> {
@@ -103,20 +109,35 @@ impl Slack {
 
     /// Tries each token and user group. Returns the team, or the setting at fault and why.
     pub async fn check(&self) -> anyhow::Result<&str> {
-        let team = self.client.team().await.context("slack.bot_token")?;
+        let app = self
+            .client
+            .installation()
+            .await
+            .context("slack.bot_token")?;
         if let Some(token) = &self.settings.app_token {
             self.client
                 .socket_url(token)
                 .await
                 .context("slack.app_token")?;
         }
-        for group in self.settings.approvers.iter().flat_map(|rule| &rule.groups) {
-            self.client
-                .members(group)
-                .await
-                .with_context(|| format!("slack.approvers: the group {group}"))?;
+        // An organization-wide app's groups depend on the team of whoever asks.
+        if !app.is_enterprise_install {
+            for (group, members) in self.groups(None).await.context("slack.approvers")? {
+                members.with_context(|| format!("slack.approvers: the group {group}"))?;
+            }
         }
-        Ok(team)
+        if app.enterprise().is_some()
+            || self
+                .settings
+                .approvers
+                .iter()
+                .any(|rule| rule.is_for_everybody)
+        {
+            self.account(&app.user_id)
+                .await
+                .context("slack.approvers: looking people up")?;
+        }
+        Ok(&app.team_id)
     }
 
     fn routes_to<'a>(&'a self, channel: &'a SlackId) -> impl Iterator<Item = &'a Route> {

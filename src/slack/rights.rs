@@ -1,8 +1,10 @@
 //! Turns a Slack user into a caller, whose rights the engine then checks as it does a token's.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Slack, client, origin_of};
+use super::{Slack, client, directory::Members, origin_of};
 use crate::{
     api::{Action, Run, RunId, Workspace, WorkspacePattern},
     domain::{
@@ -60,27 +62,44 @@ pub struct Rights<'a> {
     slack: &'a Slack,
     person: &'a Person,
     rules: Vec<&'a Rule>,
-    /// Those with a group that Slack refuses to list. They grant nothing, and still forbid.
+    /// Those of which Slack refuses to tell. They grant nothing, and still forbid.
     doubtful: Vec<&'a Rule>,
 }
 
 impl Slack {
     pub(super) async fn rights_of<'a>(&'a self, person: &'a Person) -> Result<Rights<'a>, Denial> {
-        let team = self.client.team().await?;
-        if person.teams.is_empty() || person.teams.iter().any(|theirs| theirs != team) {
-            return Err(Denial::Because(
-                "runbell listens only to members of its own Slack workspace.".to_owned(),
-            ));
+        let app = self.client.installation().await?;
+        let is_at_home =
+            !person.teams.is_empty() && person.teams.iter().all(|it| *it == app.team_id);
+        if !is_at_home
+            && (app.enterprise().is_none()
+                || !self.account(&person.id).await?.is_in_enterprise(app))
+        {
+            let home = if app.enterprise().is_some() {
+                "organization"
+            } else {
+                "workspace"
+            };
+            return Err(Denial::Because(format!(
+                "runbell listens only to members of its own Slack {home}."
+            )));
         }
-        let (mut rules, mut doubtful) = (Vec::new(), Vec::new());
+        let team = person.teams.last().filter(|_| app.is_enterprise_install);
+        let groups = self.groups(team.map(String::as_str)).await?;
+        let (mut rules, mut doubtful, mut refusal) = (Vec::new(), Vec::new(), None);
         for rule in &self.settings.approvers {
-            match self.names(rule, &person.id).await? {
-                Some(true) => rules.push(rule),
-                Some(false) => {}
-                None => doubtful.push(rule),
+            match self.names(rule, &person.id, &groups).await {
+                Ok(true) => rules.push(rule),
+                Ok(false) => {}
+                Err(error @ client::Error::Refused(_)) => {
+                    refusal = refusal.or(rule.is_for_everybody.then_some(error));
+                    doubtful.push(rule);
+                }
+                Err(error) => return Err(error.into()),
             }
         }
         if rules.is_empty() {
+            refusal.map_or(Ok(()), Err)?;
             let id = &person.id;
             return Err(Denial::Because(format!(
                 "You are not one of runbell's approvers. An operator can add {id} to slack.approvers."
@@ -94,26 +113,32 @@ impl Slack {
         })
     }
 
-    /// `None` if that depends on a group that Slack refuses to list.
-    async fn names(&self, rule: &Rule, user: &SlackId) -> client::Result<Option<bool>> {
-        if rule.is_for_everybody || rule.users.contains(user) {
-            return Ok(Some(true));
+    /// An error if that depends on something that Slack does not tell.
+    async fn names(
+        &self,
+        rule: &Rule,
+        user: &SlackId,
+        groups: &HashMap<SlackId, Members>,
+    ) -> client::Result<bool> {
+        let mut lists = rule.groups.iter().filter_map(|group| groups.get(group));
+        let is_in_a_group = lists
+            .clone()
+            .flatten()
+            .any(|members| members.iter().any(|it| it == user.as_str()));
+        if rule.users.contains(user) || is_in_a_group {
+            return Ok(true);
         }
-        let mut verdict = Some(false);
-        for group in &rule.groups {
-            match self.client.members(group).await {
-                Ok(members) if members.iter().any(|it| it == user.as_str()) => {
-                    return Ok(Some(true));
-                }
-                Ok(_) => {}
-                Err(error @ client::Error::Refused(_)) => {
-                    tracing::error!(%group, %error, "cannot list a Slack user group");
-                    verdict = None;
-                }
-                Err(error) => return Err(error),
-            }
+        if rule.is_for_everybody
+            && self
+                .account(user)
+                .await?
+                .is_full_member(self.client.installation().await?)
+        {
+            return Ok(true);
         }
-        Ok(verdict)
+        lists
+            .find_map(|members| members.clone().err())
+            .map_or(Ok(false), Err)
     }
 }
 

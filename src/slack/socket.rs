@@ -39,6 +39,8 @@ struct Envelope {
     #[serde(rename = "type")]
     kind: String,
     envelope_id: Option<String>,
+    /// Of a `disconnect`.
+    reason: Option<String>,
     payload: Option<Box<RawValue>>,
 }
 
@@ -52,6 +54,7 @@ struct Acknowledgement {
 pub async fn run(engine: Arc<Engine>, mut current: watch::Receiver<Option<Arc<Slack>>>) {
     loop {
         let slack = current.borrow_and_update().clone();
+        engine.metrics.slack_socket_down.set(0);
         let connected = async {
             if let Some(slack) = slack
                 && let Some(token) = &slack.settings.app_token
@@ -88,6 +91,7 @@ async fn stay_connected(engine: &Arc<Engine>, slack: &Arc<Slack>, token: &Secret
                 }));
             }
             Err(error) => {
+                engine.metrics.slack_socket_down.set(1);
                 tracing::warn!(
                     error = format!("{error:#}"),
                     "lost Slack's Socket Mode; reconnecting"
@@ -159,14 +163,26 @@ async fn listen(
         let Ok(Envelope {
             kind,
             envelope_id,
+            reason,
             payload,
         }) = serde_json::from_str(&text)
         else {
             continue;
         };
         match (kind.as_str(), envelope_id) {
-            ("hello", _) => tracing::info!("connected to Slack in Socket Mode"),
-            ("disconnect", _) => return Ok(()),
+            ("hello", _) => {
+                tracing::info!("connected to Slack in Socket Mode");
+                engine.metrics.slack_socket_down.set(0);
+            }
+            ("disconnect", _) => match reason.as_deref() {
+                Some("link_disabled") => {
+                    bail!("Slack says `link_disabled`: turn Socket Mode on in the app's settings")
+                }
+                Some("too_many_websockets") => bail!(
+                    "Slack says `too_many_websockets`: an app may have ten, so stop whatever else uses its token"
+                ),
+                _ => return Ok(()),
+            },
             (_, Some(envelope_id)) => match slack
                 .take_json(engine, &kind, payload.as_ref().map_or("", |it| it.get()))
                 .await

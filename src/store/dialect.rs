@@ -1,16 +1,17 @@
 //! Everything in which SQLite and PostgreSQL differ.
 
-use std::{fmt::Write, path::PathBuf, str::FromStr, time::Duration};
+use std::{fmt::Write, path::PathBuf, time::Duration};
 
 use futures_util::{TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use sqlx::{
     AssertSqlSafe, ConnectOptions, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transaction,
-    postgres::{PgConnectOptions, PgListener, PgRow},
+    postgres::{PgListener, PgRow},
     sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
 };
 
 use super::{
+    postgres_connect::checked_options,
     postgres_pools::PostgresPools,
     sql::{Sql, Value},
 };
@@ -53,7 +54,7 @@ pub enum Pools {
 }
 
 impl Pools {
-    pub async fn connect(location: &Location, may_create: bool) -> sqlx::Result<Self> {
+    pub async fn connect(location: &Location, may_create: bool) -> super::Result<Self> {
         match location {
             Location::Sqlite(path) => {
                 let options = SqliteConnectOptions::new()
@@ -90,13 +91,7 @@ impl Pools {
                 })
             }
             Location::Postgres(url) => {
-                let options =
-                    PgConnectOptions::from_str(secrecy::ExposeSecret::expose_secret(url))?
-                        .application_name("runbell")
-                        .statement_cache_capacity(400)
-                        .disable_statement_logging();
-                // A pool would hide why a connection fails behind its own time-out.
-                sqlx::Connection::close(options.connect().await?).await?;
+                let options = checked_options(secrecy::ExposeSecret::expose_secret(url)).await?;
                 Ok(Self::Postgres(PostgresPools::new(options)))
             }
         }
@@ -245,7 +240,10 @@ impl Connection {
     pub async fn commit(self) -> sqlx::Result<()> {
         match self {
             Self::SqliteTx(tx) => tx.commit().await,
-            Self::PostgresTx(tx, pools) => pools.watch(tx.commit()).await,
+            Self::PostgresTx(tx, pools) => pools
+                .watch(tx.commit())
+                .await
+                .inspect(|()| pools.note_commit()),
             Self::Sqlite(_) | Self::Postgres(..) => Ok(()),
         }
     }

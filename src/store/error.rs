@@ -16,6 +16,11 @@ pub enum Error {
     Name(#[from] InvalidName),
     #[error("another runbell is using it. SQLite serves one process; for several, use PostgreSQL")]
     InUse,
+    #[error(
+        "it is behind a pooler that mixes up prepared statements. Set PgBouncer's pool_mode to session, \
+         or, from its release 1.21, set max_prepared_statements above 0"
+    )]
+    SharedSessions,
     #[error("it cannot be created: {0}")]
     Create(std::io::Error),
     #[error("its lock file cannot be used: {0}")]

@@ -18,6 +18,7 @@ mod names;
 mod operations;
 mod organizations;
 mod paging;
+mod postgres_connect;
 mod postgres_pools;
 mod records;
 mod replicas;
@@ -54,6 +55,7 @@ pub use self::{
     operations::OperationFilter,
     organizations::Scan,
     paging::{MAX_PAGE_BYTES, PageSize},
+    postgres_connect::ignored_parameters,
     records::Table,
     replicas::Wakeup,
     runs::RunFilter,

@@ -13,6 +13,7 @@ pub struct Server {
     /// Such as `v202507-1`. HCP Terraform has none.
     pub release: Option<String>,
     pub api_version: Option<String>,
+    pub has_rate_limit_headers: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -39,11 +40,15 @@ impl Server {
 impl Session<'_> {
     pub async fn server(&self) -> Result<Server> {
         let headers = self.headers(self.get("ping", &["ping"])).await?;
-        let header = |name| Some(headers.get(name)?.to_str().ok()?.to_owned());
+        let header =
+            |name| Some(headers.get(name)?.to_str().ok()?.to_owned()).filter(|it| !it.is_empty());
         Ok(Server {
             name: header("tfp-appname"),
             release: header("x-tfe-current-version").or(header("x-tfe-version")),
             api_version: header("tfp-api-version"),
+            has_rate_limit_headers: header("x-ratelimit-limit")
+                .and(header("x-ratelimit-reset"))
+                .is_some(),
         })
     }
 

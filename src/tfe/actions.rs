@@ -1,17 +1,16 @@
 //! Acting on a run, and finding out later whether that happened.
 
-use serde::{Deserialize, Serialize};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     checks::collection,
     client::Session,
+    document::{Document, Resource},
     error::{Error, Result},
+    lenient::Lenient,
 };
-use crate::domain::{
-    action::Action,
-    details::Check,
-    names::{RequestId, RunId},
-};
+use crate::domain::{action::Action, details::Check, names::RunId};
 
 #[derive(Serialize)]
 struct Remark<'a> {
@@ -58,11 +57,36 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Whether one of the run's comments is the one that the request sent.
-    pub async fn has_comment_of(&self, run: &RunId, request: &RequestId) -> Result<bool> {
+    /// Whether one of the run's comments has this text in it.
+    pub async fn has_comment(&self, run: &RunId, text: &str) -> Result<bool> {
         let call = self.get("list_comments", &["runs", run.as_str(), "comments"]);
         let (comments, _) = self.all_pages::<Comment>(call.decisive()).await?;
         let mut bodies = comments.iter().flat_map(|it| &it.attributes.body);
-        Ok(bodies.any(|body| body.contains(request.as_str())))
+        Ok(bodies.any(|body| body.contains(text)))
+    }
+
+    /// Whether the run's events show that another user has acted on it since `time`, and we have not.
+    pub async fn only_others_acted(&self, run: &RunId, time: Timestamp) -> Result<bool> {
+        #[derive(Deserialize, Default)]
+        #[serde(default, rename_all = "kebab-case")]
+        struct Event {
+            created_at: Lenient<Timestamp>,
+        }
+        let call = self.get("list_run_events", &["runs", run.as_str(), "run-events"]);
+        let (events, _) = self.all_pages::<Event>(call.decisive()).await?;
+        let since = self.client.clock.theirs(time).as_second();
+        let recent = events.iter().filter(|it| {
+            it.attributes
+                .created_at
+                .0
+                .is_some_and(|at| at.as_second() >= since)
+        });
+        let actors = Vec::from_iter(recent.filter_map(|it| it.relationships.id("actor")));
+        if actors.is_empty() {
+            return Ok(false);
+        }
+        let call = self.get("read_account", &["account", "details"]);
+        let account: Resource<IgnoredAny> = self.json::<Document<_>>(call).await?.data;
+        Ok(!actors.contains(&account.id.as_str()))
     }
 }

@@ -6,7 +6,7 @@ use super::{
     client::Session,
     document::{Included, Resource},
     error::{Error, Result},
-    lenient::{Lenient, Message},
+    lenient::{Lenient, Message, or_default},
     parts::FullRun,
 };
 use crate::domain::details::{Check, CheckKind, Evaluation, PolicyCounts, Task};
@@ -61,7 +61,7 @@ fn check(kind: CheckKind, resource: Resource<Attributes>, included: &Included) -
             name: task.task_name,
             status: task.status,
             enforcement: task.workspace_task_enforcement_level.0,
-            message: task.message.0.filter(|text| !text.is_empty()),
+            message: task.message.0,
             url: task.url.0,
         })
     });
@@ -91,6 +91,7 @@ fn check(kind: CheckKind, resource: Resource<Attributes>, included: &Included) -
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 struct Attributes {
+    #[serde(deserialize_with = "or_default")]
     status: String,
     stage: Lenient<String>,
     scope: Lenient<String>,
@@ -117,22 +118,25 @@ struct Permissions {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 struct Counts {
-    passed: u32,
-    advisory_failed: u32,
-    mandatory_failed: u32,
-    soft_failed: u32,
-    hard_failed: u32,
-    errored: u32,
+    passed: Lenient<u32>,
+    advisory_failed: Lenient<u32>,
+    mandatory_failed: Lenient<u32>,
+    soft_failed: Lenient<u32>,
+    hard_failed: Lenient<u32>,
+    errored: Lenient<u32>,
 }
 
 impl From<Counts> for PolicyCounts {
     fn from(counts: Counts) -> Self {
-        let legacy = counts.soft_failed.saturating_add(counts.hard_failed);
+        let legacy = counts
+            .soft_failed
+            .or_default()
+            .saturating_add(counts.hard_failed.or_default());
         Self {
-            passed: counts.passed,
-            advisory_failed: counts.advisory_failed,
-            mandatory_failed: counts.mandatory_failed.max(legacy),
-            errored: counts.errored,
+            passed: counts.passed.or_default(),
+            advisory_failed: counts.advisory_failed.or_default(),
+            mandatory_failed: counts.mandatory_failed.or_default().max(legacy),
+            errored: counts.errored.or_default(),
         }
     }
 }
@@ -140,7 +144,9 @@ impl From<Counts> for PolicyCounts {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 struct TaskResult {
+    #[serde(deserialize_with = "or_default")]
     task_name: String,
+    #[serde(deserialize_with = "or_default")]
     status: String,
     workspace_task_enforcement_level: Lenient<String>,
     message: Message,

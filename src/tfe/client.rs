@@ -24,6 +24,8 @@ use url::Url;
 use super::{
     archive::redirect_of,
     budget::{Budget, Ledger, Priority},
+    clock::Clock,
+    discovery::Discovered,
     error::{Error, Result, is_error_document},
     tokens::{Slot, Tokens},
 };
@@ -55,6 +57,8 @@ pub struct CallLabels {
 pub struct Client {
     pub(super) http: reqwest::Client,
     address: Url,
+    pub(super) discovered: Discovered,
+    pub clock: Clock,
     pub tokens: Tokens,
     /// Shared by all tokens: TFE limits a user, and we cannot tell whose each token is.
     calls: Budget,
@@ -74,6 +78,8 @@ impl Client {
         Ok(Self {
             http: http.build()?,
             address: options.address,
+            discovered: Discovered::default(),
+            clock: Clock::default(),
             tokens: Tokens::default(),
             calls: Budget::new(options.calls_per_second, Duration::from_secs(1)),
             run_lists: Budget::new(options.run_lists_per_minute, Duration::from_mins(1)),
@@ -113,14 +119,17 @@ impl Client {
             .collect()
     }
 
-    /// Each segment is percent-encoded, so a name cannot change the route.
     pub(super) fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
-        let mut url = self.address.clone();
-        if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(segments);
-        }
-        url
+        below(self.address.clone(), segments)
     }
+}
+
+/// Each segment is percent-encoded, so a name cannot change the route.
+fn below(mut url: Url, segments: impl IntoIterator<Item: AsRef<str>>) -> Url {
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
 }
 
 /// Calls made with one token at one priority.
@@ -138,7 +147,9 @@ pub(super) struct Call {
     /// Names the call in metrics and logs.
     name: &'static str,
     method: Method,
-    url: Url,
+    /// Below the API's address.
+    path: Vec<String>,
+    query: Vec<(String, String)>,
     body: Option<Vec<u8>>,
     is_run_list: bool,
     is_download: bool,
@@ -147,7 +158,7 @@ pub(super) struct Call {
 
 impl Call {
     pub fn query(mut self, key: &str, value: &str) -> Self {
-        self.url.query_pairs_mut().append_pair(key, value);
+        self.query.push((key.to_owned(), value.to_owned()));
         self
     }
 
@@ -230,9 +241,8 @@ impl<'a> Session<'a> {
         Call {
             name,
             method: Method::GET,
-            url: self
-                .client
-                .url(["api", "v2"].into_iter().chain(path.iter().copied())),
+            path: path.iter().map(ToString::to_string).collect(),
+            query: Vec::new(),
             body: None,
             is_run_list: false,
             is_download: false,
@@ -306,6 +316,7 @@ impl<'a> Session<'a> {
             ..
         } = self.client;
         for _ in 0..MOST_RATE_LIMITS {
+            let api = self.client.api().await;
             if call.is_run_list {
                 let spend =
                     tokio::time::timeout(self.list_patience, run_lists.spend(self.priority));
@@ -313,7 +324,7 @@ impl<'a> Session<'a> {
             }
             calls.spend(self.priority).await;
 
-            let answer = self.request(call)?.send().await;
+            let answer = self.request(api, call)?.send().await;
             let code = answer.as_ref().map_or(0, |answer| answer.status().as_u16());
             made.get_or_create(&CallLabels {
                 call: call.name,
@@ -328,6 +339,9 @@ impl<'a> Session<'a> {
                 return Ok((HeaderMap::new(), self.client.download(url).await?));
             }
             let (status, headers) = (answer.status(), answer.headers().clone());
+            if status.is_success() {
+                self.client.clock.note(&headers);
+            }
             let body = read_body(answer).await?;
             let is_rate_limited = status == StatusCode::TOO_MANY_REQUESTS;
             if is_rate_limited {
@@ -348,7 +362,7 @@ impl<'a> Session<'a> {
         Err(Error::RateLimited)
     }
 
-    fn request(&self, call: &Call) -> Result<RequestBuilder> {
+    fn request(&self, api: Url, call: &Call) -> Result<RequestBuilder> {
         // Here and not sooner: a reload may have come while the call waited for its budget.
         if call.method != Method::GET && self.client.is_read_only() {
             return Err(Error::ReadOnly);
@@ -361,7 +375,8 @@ impl<'a> Session<'a> {
         let request = self
             .client
             .http
-            .request(call.method.clone(), call.url.clone());
+            .request(call.method.clone(), below(api, &call.path))
+            .query(&call.query);
         let request = request
             .bearer_auth(token.expose_secret())
             .header(ACCEPT, JSON_API)

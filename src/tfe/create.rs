@@ -1,5 +1,7 @@
 //! Creating runs and configuration versions.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -14,7 +16,11 @@ use crate::domain::{
     names::WorkspaceId,
     operation::{Kind, Marker, Operation},
     run::Snapshot,
+    time::TimeExt,
 };
+
+/// The clock that dates an answer may not be the one that dates a run.
+const CLOCK_MARGIN: Duration = Duration::from_mins(15);
 
 pub enum NotCreated {
     NoConfiguration,
@@ -129,15 +135,21 @@ impl Session<'_> {
         operation: &Operation,
         marker: &Marker,
     ) -> Result<Vec<Snapshot>> {
-        let mut call =
-            (self.workspace_runs(&operation.place.id)).query("search[basic]", &marker.nonce);
+        let mut call = self.workspace_runs(&operation.place.id);
         if operation.spec.is_plan_only() {
             call = call.query("filter[operation]", "plan_only");
         }
-        let mut runs = self.all_runs(call.decisive()).await?;
-        runs.retain(|run| {
+        // Asked after each page, since the first may be what tells TFE's time.
+        let since = || {
+            self.client
+                .clock
+                .theirs(operation.created_at)
+                .minus(CLOCK_MARGIN)
+        };
+        let bears_it = |run: &Snapshot| {
             run.facts.message.as_deref().and_then(Marker::find).as_ref() == Some(marker)
-        });
+        };
+        let mut runs = self.find_runs(call.decisive(), since, bears_it).await?;
         runs.iter_mut()
             .for_each(|run| self.place_run(run, &operation.place));
         Ok(runs)

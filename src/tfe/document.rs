@@ -65,7 +65,10 @@ impl Relationships {
 
     pub fn ids(&self, name: &str) -> impl Iterator<Item = &str> {
         let links = self.links(name).unwrap_or_default();
-        links.iter().map(|link| link.id.as_str())
+        links
+            .iter()
+            .map(|link| link.id.as_str())
+            .filter(|id| !id.trim().is_empty())
     }
 
     /// The id at the other end of a to-one relationship.
@@ -76,17 +79,26 @@ impl Relationships {
 
 /// Resources of mixed types, each read only when somebody asks for it.
 #[derive(Deserialize, Default)]
-pub struct Included(Lenient<Vec<Lenient<Resource<Box<RawValue>>>>>);
+#[serde(from = "Lenient<Vec<Lenient<Unread>>>")]
+pub struct Included(HashMap<String, Unread>);
+
+type Unread = Resource<Box<RawValue>>;
+
+impl From<Lenient<Vec<Lenient<Unread>>>> for Included {
+    fn from(listed: Lenient<Vec<Lenient<Unread>>>) -> Self {
+        let all = listed.or_default().into_iter().filter_map(|it| it.0);
+        Self(all.map(|it| (it.id.clone(), it)).collect())
+    }
+}
 
 impl Included {
     pub fn append(&mut self, more: Self) {
-        self.0.0.get_or_insert_default().extend(more.0.or_default());
+        self.0.extend(more.0);
     }
 
     /// TFE's ids carry their type as a prefix, so the id alone is unambiguous.
     pub fn get<A: DeserializeOwned>(&self, id: Option<&str>) -> Option<Resource<A>> {
-        let mut all = self.0.0.iter().flatten().filter_map(|it| it.0.as_ref());
-        let found = all.find(|resource| Some(resource.id.as_str()) == id)?;
+        let found = self.0.get(id?)?;
         Some(Resource {
             id: found.id.clone(),
             attributes: serde_json::from_str(found.attributes.get()).ok()?,

@@ -88,10 +88,11 @@ struct ErrorDocument {
     errors: Vec<Lenient<Entry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Default)]
+#[serde(default)]
 struct Entry {
-    title: Option<String>,
-    detail: Option<String>,
+    title: Lenient<String>,
+    detail: Lenient<String>,
 }
 
 /// TFE explains each refusal in JSON:API's form. A proxy in front of it does not.
@@ -103,7 +104,7 @@ fn detail(body: &[u8]) -> Option<String> {
     let entries = serde_json::from_slice::<ErrorDocument>(body).ok()?.errors;
     let texts: Vec<_> = entries
         .into_iter()
-        .filter_map(|it| it.0.and_then(|it| it.detail.or(it.title)))
+        .filter_map(|it| it.0.and_then(|it| it.detail.0.or(it.title.0)))
         .collect();
     (!texts.is_empty()).then(|| texts.join("; ").chars().take(500).collect())
 }

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::domain::text::cut;
 
-/// `None` for a field that is absent (with `#[serde(default)]`), null or of another shape.
+/// `None` for a field that is absent (with `#[serde(default)]`), null, blank or of another shape.
 #[derive(Debug, Clone)]
 pub struct Lenient<T>(pub Option<T>);
 
@@ -24,8 +24,19 @@ impl<T: Default> Lenient<T> {
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let raw = <&RawValue>::deserialize(from)?;
-        Ok(Self(serde_json::from_str(raw.get()).ok()))
+        let is_blank = raw.get().starts_with('"')
+            && serde_json::from_str(raw.get()).is_ok_and(|it: String| it.trim().is_empty());
+        Ok(Self(
+            serde_json::from_str(raw.get()).ok().filter(|_| !is_blank),
+        ))
     }
+}
+
+/// For `deserialize_with`: a [`Lenient`] field whose absence needs no handling.
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Lenient::deserialize(from).map(Lenient::or_default)
 }
 
 /// Lenient text, cut to `MAX` characters. It is copied into every event, so it needs a limit.

@@ -21,7 +21,7 @@ struct Line {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Diagnostic {
-    severity: String,
+    severity: Lenient<String>,
     detail: Lenient<String>,
     address: Lenient<String>,
     range: Lenient<Range>,
@@ -76,12 +76,12 @@ fn entries(bytes: &[u8]) -> impl Iterator<Item = Entry> {
             .collect();
         Entry::Structured {
             text: plain(&lines.join("\n")),
-            is_error: severity == "error",
+            is_error: severity.or_default() == "error",
         }
     })
 }
 
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     // The stripper would drop tabs.
     let text = strip_ansi_escapes::strip_str(text.replace('\t', "    "));
     text.trim_end().to_owned()

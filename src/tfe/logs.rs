@@ -1,17 +1,20 @@
 //! Fetching a run's logs.
 
 use serde::Deserialize;
+use url::Url;
 
 use super::{
     client::Session,
     error::{Result, optional},
-    lenient::Lenient,
+    lenient::{Lenient, Message, Name},
     log_text::{self, END},
     parts::{FullRun, Stage},
 };
 use crate::domain::details::{Check, CheckKind, LogKind};
 
 const CHUNK: usize = 1 << 20;
+/// A longer line is broken, between two characters.
+const MAX_LINE_BYTES: usize = 8 << 20;
 /// Errors come last, so the extract of a longer log misses them.
 const MOST_CHUNKS: usize = 32;
 
@@ -30,6 +33,50 @@ impl Chunk {
 
     pub fn text(&self) -> String {
         log_text::readable(&self.bytes)
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "kebab-case")]
+struct SetOutcome {
+    policy_set_name: Name,
+    error: Message,
+    outcomes: Lenient<Vec<Lenient<Outcome>>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Outcome {
+    policy_name: Name,
+    enforcement_level: Name,
+    status: Name,
+}
+
+impl SetOutcome {
+    fn lines(self) -> impl Iterator<Item = String> {
+        let or = |name: Name, stand_in: &str| name.0.unwrap_or_else(|| stand_in.to_owned());
+        let set = or(self.policy_set_name, "(unnamed set)");
+        let error = self
+            .error
+            .0
+            .map(|error| format!("{set}: error: {}", log_text::plain(&error)));
+        let outcomes = self.outcomes.or_default().into_iter().map(move |outcome| {
+            let Outcome {
+                policy_name,
+                enforcement_level,
+                status,
+            } = outcome.or_default();
+            let level = enforcement_level
+                .0
+                .map(|level| format!(" ({level})"))
+                .unwrap_or_default();
+            format!(
+                "{set}/{}{level}: {}",
+                or(policy_name, "(unnamed policy)"),
+                or(status, "no result")
+            )
+        });
+        error.into_iter().chain(outcomes)
     }
 }
 
@@ -71,19 +118,6 @@ impl Session<'_> {
 
     /// The output of the Sentinel checks, and each policy's result in the evaluations.
     pub async fn policy_log(&self, checks: &[Check]) -> Result<String> {
-        #[derive(Deserialize, Default)]
-        #[serde(default, rename_all = "kebab-case")]
-        struct SetOutcome {
-            policy_set_name: String,
-            outcomes: Lenient<Vec<Outcome>>,
-        }
-        #[derive(Deserialize, Default)]
-        #[serde(default)]
-        struct Outcome {
-            policy_name: String,
-            enforcement_level: String,
-            status: String,
-        }
         let mut text = String::new();
         for check in checks {
             text += &(check.lines().join("\n  ") + "\n");
@@ -99,19 +133,7 @@ impl Session<'_> {
                 let path = ["policy-evaluations", &evaluation.id, "policy-set-outcomes"];
                 let sets = self.all_pages::<SetOutcome>(self.get("list_policy_outcomes", &path));
                 for set in optional(sets.await)?.unwrap_or_default().0 {
-                    let SetOutcome {
-                        policy_set_name: set,
-                        outcomes,
-                    } = set.attributes;
-                    for Outcome {
-                        policy_name,
-                        enforcement_level,
-                        status,
-                    } in outcomes.or_default()
-                    {
-                        text +=
-                            &format!("    {set}/{policy_name} ({enforcement_level}): {status}\n");
-                    }
+                    text.extend(set.attributes.lines().map(|line| format!("    {line}\n")));
                 }
             }
         }
@@ -129,33 +151,51 @@ impl Session<'_> {
     async fn chunk(&self, stage: &Stage, offset: u64) -> Result<Chunk> {
         let status = stage.status.as_str();
         let has_ended = matches!(status, "finished" | "errored" | "canceled" | "unreachable");
-        let mut bytes = match stage
+        let url = stage
             .log_read_url
             .0
-            .clone()
-            .filter(|_| status != "unreachable")
-        {
-            Some(mut url) => {
-                (url.query_pairs_mut())
-                    .append_pair("limit", &CHUNK.to_string())
-                    .append_pair("offset", &offset.to_string());
-                optional(self.client.download(url).await)?.unwrap_or_default()
-            }
-            None => Vec::new(),
-        };
-        // The closing mark may be missing, and an empty read ends only a stage that has ended.
-        let is_full = bytes.len() >= CHUNK;
-        let is_last = bytes.last() == Some(&END) || (has_ended && bytes.is_empty());
-        let line_end = bytes
-            .iter()
-            .rposition(|byte| *byte == b'\n')
-            .map(|end| end + 1);
-        match line_end {
-            _ if is_last => {}
-            Some(end) => bytes.truncate(end),
-            None if is_full || has_ended => {}
-            None => bytes.clear(),
+            .as_ref()
+            .filter(|_| status != "unreachable");
+        let mut bytes = Vec::new();
+        loop {
+            let more = match url {
+                Some(url) => {
+                    self.read_log(url, offset.saturating_add(bytes.len() as u64))
+                        .await?
+                }
+                None => Vec::new(),
+            };
+            let line_end = more.iter().rposition(|byte| *byte == b'\n');
+            // The closing mark may be missing, and an empty read ends only a stage that has ended.
+            let is_last = more.last().map_or(has_ended, |byte| *byte == END);
+            let before = bytes.len();
+            bytes.extend_from_slice(&more);
+            let keep = match line_end {
+                _ if is_last => bytes.len(),
+                Some(end) => before + end + 1,
+                None if more.is_empty() => 0,
+                None if bytes.len() >= MAX_LINE_BYTES => whole_characters(&bytes),
+                None => continue,
+            };
+            bytes.truncate(keep);
+            return Ok(Chunk { bytes, is_last });
         }
-        Ok(Chunk { bytes, is_last })
     }
+
+    async fn read_log(&self, url: &Url, offset: u64) -> Result<Vec<u8>> {
+        let mut url = url.clone();
+        (url.query_pairs_mut())
+            .append_pair("limit", &CHUNK.to_string())
+            .append_pair("offset", &offset.to_string());
+        Ok(optional(self.client.download(url).await)?.unwrap_or_default())
+    }
+}
+
+/// The length without a character that the end may have cut.
+fn whole_characters(bytes: &[u8]) -> usize {
+    bytes.len()
+        - bytes
+            .utf8_chunks()
+            .last()
+            .map_or(0, |it| it.invalid().len())
 }

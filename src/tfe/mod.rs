@@ -6,17 +6,21 @@ mod archive;
 mod budget;
 mod checks;
 mod client;
+mod clock;
 mod create;
+mod discovery;
 mod document;
 mod error;
 #[cfg(test)]
 mod generated_tests;
 mod lenient;
+mod list_order;
 mod log_text;
 mod logs;
 mod notifications;
 mod paging;
 mod parts;
+mod probe;
 mod queue;
 mod requirements;
 mod runs;
@@ -30,12 +34,13 @@ pub mod webhook;
 mod workspaces;
 
 pub use self::{
-    account::TokenKind,
+    account::{Server, TokenKind},
     actions::NotActed,
     budget::{Ledger, Priority},
     client::{Client, Options, Session},
     create::NotCreated,
     error::{Error, optional},
+    list_order::ListOrder,
     notifications::{Hook, Owner},
     paging::MAX_PAGES,
     parts::FullRun,

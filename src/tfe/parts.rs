@@ -7,7 +7,7 @@ use super::{
     client::Session,
     document::{Document, Included, Relationships, Resource},
     error::Result,
-    lenient::{Lenient, Message},
+    lenient::{Lenient, Message, or_default},
 };
 use crate::domain::{
     details::{Commit, PullRequest},
@@ -115,6 +115,7 @@ impl Session<'_> {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Stage {
+    #[serde(deserialize_with = "or_default")]
     pub status: String,
     pub log_read_url: Lenient<Url>,
     resource_additions: Lenient<u32>,
@@ -138,6 +139,7 @@ impl From<Stage> for Plan {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 struct Estimate {
+    #[serde(deserialize_with = "or_default")]
     status: String,
     error_message: Message,
     prior_monthly_cost: Lenient<Money>,
@@ -157,7 +159,7 @@ impl From<Estimate> for Cost {
             proposed_monthly: amount(estimate.proposed_monthly_cost),
             delta_monthly: amount(estimate.delta_monthly_cost),
             unpriced_resources: estimate.unmatched_resources_count.0.filter(|_| is_finished),
-            error: estimate.error_message.0.filter(|text| !text.is_empty()),
+            error: estimate.error_message.0,
         }
     }
 }
@@ -179,7 +181,11 @@ struct Ingress {
 impl Ingress {
     fn commit(self) -> Option<Commit> {
         Some(Commit {
-            sha: self.commit_sha.0?,
+            // Its author counts for approvals, whatever else is missing.
+            sha: self
+                .commit_sha
+                .0
+                .or(self.sender_username.0.as_ref().map(|_| String::new()))?,
             repository: self.identifier.0,
             branch: self.branch.0,
             message: self.commit_message.0,

@@ -6,7 +6,7 @@ use super::{
     client::Session,
     document::{Document, Resource},
     error::Result,
-    lenient::Lenient,
+    lenient::{Lenient, Name},
     paging::List,
     runs::StatusGroup,
 };
@@ -46,10 +46,11 @@ impl Session<'_> {
             locked: bool,
         }
         /// A user or a team.
-        #[derive(Deserialize)]
+        #[derive(Deserialize, Default)]
+        #[serde(default)]
         struct Holder {
-            username: Option<String>,
-            name: Option<String>,
+            username: Name,
+            name: Name,
         }
         let call = self.get(
             "read_workspace",
@@ -61,7 +62,7 @@ impl Session<'_> {
         let is_manual = data.attributes.locked && !holder.is_some_and(|id| id.starts_with("run-"));
         let name = included
             .get::<Holder>(holder)
-            .and_then(|it| it.attributes.username.or(it.attributes.name));
+            .and_then(|it| it.attributes.username.0.or(it.attributes.name.0));
         Ok(is_manual.then(|| Waiting::Locked {
             by: name.or(holder.map(str::to_owned)),
         }))
@@ -71,11 +72,14 @@ impl Session<'_> {
         let call = (self.workspace_runs(&run.facts.workspace_id))
             .query("filter[status_group]", StatusGroup::NonFinal.into());
         let listed = self.all_runs(call).await?;
-        // Newest first. A saved plan holds no place until it is confirmed.
-        let older = listed
-            .iter()
-            .skip_while(|other| other.run_id != run.run_id)
-            .skip(1);
+        // Within one millisecond, the list's order has to do.
+        let place = listed.iter().position(|other| other.run_id == run.run_id);
+        let older = listed.iter().enumerate().filter(|(index, other)| {
+            let (theirs, ours) = (other.facts.created_at, run.facts.created_at);
+            theirs < ours || (theirs == ours && place.is_some_and(|place| *index > place))
+        });
+        let older = older.map(|(_, other)| other);
+        // A saved plan holds no place until it is confirmed.
         let is_in_queue = |other: &&Snapshot| {
             !other.facts.kind.is_some_and(|kind| kind.plan_only) && !other.status.is_saved_plan()
         };

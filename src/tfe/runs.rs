@@ -10,6 +10,7 @@ use super::{
     document::{Document, Included, Resource},
     error::{Error, Result},
     lenient::{Lenient, Message, Name},
+    list_order::ListOrder,
     paging::List,
     parts::FullRun,
     workspaces::workspace_name,
@@ -42,7 +43,6 @@ pub struct RunQuery {
     pub plan_only: bool,
 }
 
-/// Newest first.
 pub struct RunPage {
     pub runs: Vec<Snapshot>,
     /// Every entry could be read.
@@ -130,14 +130,16 @@ impl Session<'_> {
     /// The run as TFE lists it among the final ones, if it does.
     pub async fn listed_as_final(&self, run: &Snapshot) -> Result<Option<Snapshot>> {
         let mut call = (self.workspace_runs(&run.facts.workspace_id))
-            .query("filter[status_group]", StatusGroup::Final.into())
-            .query("search[basic]", run.run_id.as_str());
+            .query("filter[status_group]", StatusGroup::Final.into());
         if run.facts.kind.is_some_and(|kind| kind.plan_only) {
             // This list leaves them out unless asked.
             call = call.query("filter[operation]", "plan_only");
         }
-        let mut listed = self.run_page(call, 1).await?.runs.into_iter();
-        let found = listed.find(|listed| listed.run_id == run.run_id);
+        let is_it = |listed: &Snapshot| listed.run_id == run.run_id;
+        let found = self
+            .find_runs(call, || run.facts.created_at, is_it)
+            .await?
+            .pop();
         Ok(found.map(|run| Snapshot {
             listed_as_final: true,
             ..run
@@ -158,19 +160,32 @@ impl Session<'_> {
 
     /// Fails as a whole if any page or entry does.
     pub(super) async fn all_runs(&self, call: Call) -> Result<Vec<Snapshot>> {
-        let (mut runs, mut next) = (Vec::new(), Some(1));
+        self.find_runs(call, || Timestamp::MIN, |_| true).await
+    }
+
+    /// Those that are `wanted` in a workspace's list. It may leave out any from before `since`.
+    ///
+    /// TFE's search would be cheaper, but nothing says what it matches.
+    pub(super) async fn find_runs(
+        &self,
+        call: Call,
+        since: impl Fn() -> Timestamp,
+        wanted: impl Fn(&Snapshot) -> bool,
+    ) -> Result<Vec<Snapshot>> {
+        let (mut found, mut order, mut next) = (Vec::new(), ListOrder::default(), Some(1));
         while let Some(number) = next {
             let page = self.run_page(call.clone(), number).await?;
             if !page.is_whole {
                 return Err(Error::unreadable_entry());
             }
-            runs.extend(page.runs);
-            next = page.next_page;
+            order.note(&page.runs);
+            next = page.next_page.filter(|_| !order.has_passed(since()));
+            found.extend(page.runs.into_iter().filter(&wanted));
         }
-        Ok(runs)
+        Ok(found)
     }
 
-    async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
+    pub(super) async fn run_page(&self, call: Call, number: u32) -> Result<RunPage> {
         let call = call.run_list().query("include", INCLUDE).page(number);
         let page: List<RunAttributes> = self.json(call).await?;
         let (listed, next_page) = (page.data.len(), page.next_page(number)?);

@@ -67,6 +67,7 @@ struct Payload {
     project_id: Name,
     project_name: Name,
 
+    #[serde(deserialize_with = "unless_blank")]
     run_id: Option<String>,
     run_url: Lenient<Url>,
     run_message: Message,
@@ -118,6 +119,11 @@ struct Details {
     run_external_id: Lenient<RunId>,
     run_status: Lenient<Status>,
     run_create_error_message: Message,
+}
+
+/// Not lenient: a run's webhook must not pass for another kind.
+fn unless_blank<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.filter(|it| !it.trim().is_empty()))
 }
 
 impl Payload {

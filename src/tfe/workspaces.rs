@@ -1,17 +1,23 @@
 //! Finding workspaces.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     client::{Call, Session},
     document::{Document, Included, Resource},
     error::{Error, Result, optional},
-    lenient::Lenient,
+    lenient::{Lenient, Name},
+    paging::List,
 };
 use crate::domain::{
     names::{Organization, Place, Workspace, WorkspaceRef},
     operation::{Kind, Spec},
+    tags::Tags,
 };
+
+/// From the most that a server may know to the least.
+const WITH_TAGS: &[&str] = &["project,effective_tag_bindings", "project"];
+const WITHOUT_TAGS: &[&str] = &["project"];
 
 #[derive(Deserialize)]
 pub(super) struct Named {
@@ -28,6 +34,25 @@ struct Attributes {
     execution_mode: Lenient<String>,
     #[serde(default)]
     permissions: Lenient<Permissions>,
+    #[serde(default)]
+    locked: Lenient<bool>,
+    #[serde(default)]
+    working_directory: Lenient<String>,
+    #[serde(default)]
+    vcs_repo: Lenient<Repository>,
+}
+
+#[derive(Deserialize)]
+struct Repository {
+    #[serde(default)]
+    identifier: Name,
+}
+
+#[derive(Deserialize)]
+struct TagBinding {
+    key: String,
+    #[serde(default)]
+    value: Lenient<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -41,7 +66,12 @@ struct Permissions {
 #[derive(Debug, Clone)]
 pub struct Found {
     pub place: Place,
-    pub tags: Vec<String>,
+    /// The key-value ones are there only if they were asked for.
+    pub tags: Tags,
+    pub working_directory: Option<String>,
+    /// That it takes its configuration from.
+    pub repository: Option<String>,
+    pub is_locked: bool,
     /// Terraform runs on people's machines, so TFE has no runs to tell of.
     pub is_local: bool,
     permissions: Permissions,
@@ -68,6 +98,14 @@ impl Found {
 
 impl Session<'_> {
     pub async fn workspace(&self, workspace: &WorkspaceRef) -> Result<Found> {
+        self.workspace_with(workspace, WITHOUT_TAGS).await
+    }
+
+    pub async fn tagged_workspace(&self, workspace: &WorkspaceRef) -> Result<Found> {
+        self.workspace_with(workspace, WITH_TAGS).await
+    }
+
+    async fn workspace_with(&self, workspace: &WorkspaceRef, includes: &[&str]) -> Result<Found> {
         let path = match workspace {
             WorkspaceRef::Id(id) => vec!["workspaces", id.as_str()],
             WorkspaceRef::Name(it) => vec![
@@ -78,7 +116,8 @@ impl Session<'_> {
             ],
         };
         let call = self.get("read_workspace", &path).decisive();
-        let Document { data, included, .. } = with_projects(call, |call| self.json(call)).await?;
+        let Document { data, included, .. } =
+            including(call, includes, |call| self.json(call)).await?;
         found(data, &included).ok_or_else(|| {
             Error::Unavailable("the answer does not describe a workspace".to_owned())
         })
@@ -98,26 +137,45 @@ impl Session<'_> {
     }
 
     /// Every one that the token can see.
-    pub async fn workspaces(&self, organization: &Organization) -> Result<Vec<Found>> {
+    pub async fn workspaces(
+        &self,
+        organization: &Organization,
+        with_tags: bool,
+    ) -> Result<Vec<Found>> {
+        let includes = if with_tags { WITH_TAGS } else { WITHOUT_TAGS };
         let call = self.get(
             "list_workspaces",
             &["organizations", organization.as_str(), "workspaces"],
         );
-        let (all, included) = with_projects(call, |call| self.all_pages(call)).await?;
+        let (all, included) = including(call, includes, |call| self.all_pages(call)).await?;
         let found = |it| found(it, &included).ok_or_else(Error::unreadable_entry);
         all.into_iter().map(found).collect()
     }
+
+    /// False on a server that has none, and for a token that may not see them.
+    pub async fn has_stacks(&self, organization: &Organization) -> Result<bool> {
+        let call = self.get(
+            "list_stacks",
+            &["organizations", organization.as_str(), "stacks"],
+        );
+        let page: Option<List<IgnoredAny>> = optional(self.json(call.page(1)).await)?;
+        Ok(page.is_some_and(|it| !it.data.is_empty()))
+    }
 }
 
-async fn with_projects<T, F: Future<Output = Result<T>>>(
+/// An older server refuses to include what it does not have.
+async fn including<T, F: Future<Output = Result<T>>>(
     call: Call,
+    includes: &[&str],
     send: impl Fn(Call) -> F,
 ) -> Result<T> {
-    match send(call.clone().query("include", "project")).await {
-        // A server from before projects refuses the parameter.
-        Err(Error::Refused { .. }) => send(call).await,
-        answer => answer,
+    for names in includes {
+        match send(call.clone().query("include", names)).await {
+            Err(error) if error.has_status(400) || error.has_status(422) => {}
+            answer => return answer,
+        }
     }
+    send(call).await
 }
 
 fn found(workspace: Resource<Attributes>, included: &Included) -> Option<Found> {
@@ -135,9 +193,28 @@ fn found(workspace: Resource<Attributes>, included: &Included) -> Option<Found> 
             .get::<Named>(project_id)
             .map(|it| it.attributes.name),
     };
+    let pair = |id| {
+        included
+            .get::<TagBinding>(Some(id))
+            .map(|it| (it.attributes.key, it.attributes.value.0))
+    };
+    let repository = attributes.vcs_repo.0.map(|it| {
+        it.identifier
+            .0
+            .unwrap_or_else(|| "its repository".to_owned())
+    });
     Some(Found {
         place,
-        tags: attributes.tag_names.unwrap_or_default(),
+        tags: Tags {
+            plain: attributes.tag_names.unwrap_or_default(),
+            pairs: relationships
+                .ids("effective-tag-bindings")
+                .filter_map(pair)
+                .collect(),
+        },
+        working_directory: attributes.working_directory.0,
+        repository,
+        is_locked: attributes.locked.or_default(),
         is_local: attributes.execution_mode.or_default() == "local",
         permissions: attributes.permissions.or_default(),
     })

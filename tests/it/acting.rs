@@ -35,7 +35,7 @@ async fn a_confirmation_names_its_caller_in_tfe_and_in_an_event() {
         (&event["subject"], &event["data"]["action"]),
         (&json!(run.to_string()), &reply.json)
     );
-    assert_eq!(rig.sim.requests().len(), 2);
+    assert_eq!(rig.api_calls().len(), 2);
 }
 
 #[tokio::test]

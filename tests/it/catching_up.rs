@@ -47,9 +47,13 @@ async fn one_listed_run_with_an_invented_status_costs_none_of_the_others() {
     })
     .await;
     rig.until_reads(odd, 1).await;
+    let own = [
+        odd.to_string(),
+        rig.sim.run(odd).unwrap().workspace_id.to_string(),
+    ];
     let about_others =
-        |request: &&runbell::sim::Request| !format!("{request:?}").contains(&odd.to_string());
-    assert_eq!(rig.sim.requests().iter().filter(about_others).count(), 1);
+        |request: &&runbell::sim::Request| own.iter().all(|id| !request.path.contains(id));
+    assert_eq!(rig.api_calls().iter().filter(about_others).count(), 1);
 }
 
 #[tokio::test]

@@ -112,7 +112,7 @@ async fn every_v1_route_needs_a_token_and_a_scope() {
                 .replace("{name}", "audit")
                 .replace("{log}", "plan")
                 .replace("{sha}", "abcdef0");
-            let query = if path.ends_with("/configurations") {
+            let query = if path.contains("/configurations") {
                 "?workspace=a/b"
             } else {
                 ""

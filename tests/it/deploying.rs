@@ -172,3 +172,31 @@ async fn the_alerts_use_only_metrics_and_labels_that_the_service_has() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs Helm"]
+fn the_chart_probes_the_port_that_the_ingress_uses_and_its_service_can_be_shaped() {
+    let output = Command::new("helm")
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/helm/runbell"))
+        .args([
+            "template",
+            "runbell",
+            ".",
+            "--values",
+            "ci/sqlite-values.yaml",
+        ])
+        .args([
+            "--set",
+            "service.type=NodePort,service.annotations.backend=custom",
+        ])
+        .output()
+        .unwrap_or_else(|error| panic!("helm: {error}"));
+    let rendered = String::from_utf8(output.stdout).unwrap();
+    for line in [
+        "path: /readyz, port: hooks",
+        "type: NodePort",
+        "backend: custom",
+    ] {
+        assert!(rendered.contains(line), "{line}: {rendered}");
+    }
+}

@@ -113,19 +113,8 @@ impl Nats {
     }
 
     async fn start(&mut self) -> jetstream::Context {
-        let flags = "-js -sd data -a 127.0.0.1 --user runbell --pass p@ss --tlsverify --tlscert cert.pem --tlskey key.pem --tlscacert ca.pem -p";
-        // Debian keeps it off an ordinary user's PATH.
-        let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
-        let mut server = Command::new("nats-server");
-        server
-            .env("PATH", path)
-            .args(flags.split(' '))
-            .arg(self.port.to_string());
-        server
-            .current_dir(&self.folder)
-            .stderr(Stdio::null())
-            .kill_on_drop(true);
-        self.server = Some(server.spawn().expect("nats-server"));
+        let flags = "-js -sd data -a 127.0.0.1 --user runbell --pass p@ss --tlsverify --tlscert cert.pem --tlskey key.pem --tlscacert ca.pem";
+        self.server = Some(nats_server(&self.folder, flags, self.port));
 
         let (file, mut client) = (|name| self.folder.path().join(name), None);
         eventually("NATS", async || {
@@ -239,4 +228,72 @@ async fn jetstream_stores_each_event_once_across_a_restart_of_either_side() {
         .into_iter()
         .for_each(|events| events.sort_by_key(|it| it["subject"].to_string()));
     assert!(stored.len() == 1500 && stored == logged);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server"]
+async fn nats_is_reached_through_a_list_of_servers_and_a_denial_is_named() {
+    let Nats { folder, port, .. } = Nats::prepare();
+    let users = r#"authorization { users = [
+        { user: free, password: "a,b" }
+        { user: mute, password: "a,b", permissions: { publish: { deny: ">" } } }
+        { user: deaf, password: "a,b", permissions: { subscribe: { deny: "_INBOX.>" } } }
+    ] }"#;
+    fs::write(folder.path().join("nats.conf"), users).unwrap();
+    let _server = nats_server(&folder, "-js -sd data -a 127.0.0.1 -c nats.conf", port);
+    let mut client = None;
+    eventually("NATS", async || {
+        let options = ConnectOptions::with_user_and_password("free".into(), "a,b".into());
+        client = options.connect(format!("127.0.0.1:{port}")).await.ok();
+        client.is_some()
+    })
+    .await;
+    let stream = jetstream::stream::Config {
+        name: "all".into(),
+        subjects: vec!["runbell.>".into()],
+        ..Default::default()
+    };
+    jetstream::new(client.unwrap())
+        .create_stream(stream)
+        .await
+        .unwrap();
+
+    let closed = Nats::prepare().port;
+    let servers = |user| [closed, port].map(|port| format!("nats://{user}:a,b@127.0.0.1:{port}"));
+    let sinks = [
+        sink("free", "nats", &servers("free").join(", "), ""),
+        format!(
+            "{{ name = 'mute', kind = 'nats', url = {:?} }}",
+            servers("mute")
+        ),
+        sink("deaf", "nats", &servers("deaf")[1], ""),
+    ];
+    let rig = Rig::with_sinks(&sinks, &[]).await;
+    for (name, words) in [
+        ("free", "stored in all"),
+        ("mute", "denies this user the publish to runbell._._.test"),
+        ("deaf", "a subscription to _INBOX.>"),
+    ] {
+        let answer = rig
+            .post_as(ADMIN, &format!("/v1/sinks/{name}/test"), json!({}))
+            .await
+            .text;
+        assert!(answer.contains(words), "{answer}");
+    }
+}
+
+fn nats_server(folder: &TempDir, flags: &str, port: u16) -> Child {
+    // Debian keeps it off an ordinary user's PATH.
+    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    let mut server = Command::new("nats-server");
+    server
+        .env("PATH", path)
+        .args(flags.split(' '))
+        .args(["-p", &port.to_string()]);
+    server
+        .current_dir(folder)
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .expect("nats-server")
 }

@@ -25,7 +25,7 @@ async fn a_429_is_waited_out_for_as_long_as_it_says() {
         .intercept(Requests::get("/runs/").times(2), Fault::RateLimited(reset));
     assert_eq!(look_up(&rig, unheard(&rig, "acme/web")).await.status, 200);
 
-    let requests = rig.sim.requests();
+    let requests = rig.api_calls();
     assert!(requests[1].at - requests[0].at >= reset && requests[2].at - requests[1].at >= reset);
     assert_eq!(
         rig.metric(r#"tfe_requests_total{call="read_run",code="429"}"#)

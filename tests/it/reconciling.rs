@@ -48,7 +48,12 @@ async fn runs_that_keep_notifying_cost_no_api_call() {
         }
         in_time("the fleet", rig.sim.until_idle()).await;
         assert_eq!(rig.runs("final=true").await.len(), 30);
-        assert_eq!(rig.sim.requests().len(), 0);
+        // These two do not say whether the run waits, so alone they cost a read.
+        let is_vague = |it: &&runbell::sim::Delivery| {
+            matches!(&*it.trigger, "run:cost_estimated" | "run:policies_checked")
+        };
+        let vague = rig.sim.webhooks().iter().filter(is_vague).count();
+        assert!(rig.api_calls().len() <= if triggers == Triggers::Fine { vague } else { 0 });
     }
 }
 

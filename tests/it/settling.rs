@@ -9,6 +9,13 @@ use serde_json::json;
 
 use crate::support::{postgres::Postgres, *};
 
+/// Follows the workspace's id in a look for a marker.
+const LOOK: &str = "/runs?";
+
+fn looks(rig: &Rig) -> Requests {
+    Requests::get(format!("{}{LOOK}", rig.sim.add_workspace("acme", "web")))
+}
+
 const BRISK: &[(&str, &str)] = &[
     ("OPERATIONS__SETTLE_TIME", "2s"),
     ("RECONCILE__WATCH_INTERVAL", "200ms"),
@@ -80,7 +87,7 @@ const CALLS: [(&str, &str); 9] = [
     ("POST", "/actions/apply"),
     ("GET", "/current-state-version$"),
     ("GET", "/current-state-version-outputs"),
-    ("GET", "search[basic]"),
+    ("GET", LOOK),
     ("GET", "/comments"),
 ];
 
@@ -93,7 +100,7 @@ async fn crash_during((method, pattern): (&str, &str), fate: Fate, has_webhooks:
     .await;
     rig.sim.attach_variable_set(WEB, "aws");
     match pattern {
-        "search[basic]" => drop(
+        LOOK => drop(
             rig.sim
                 .intercept(Requests::post("/runs$"), Fault::StatusBefore(502)),
         ),
@@ -108,10 +115,11 @@ async fn crash_during((method, pattern): (&str, &str), fate: Fate, has_webhooks:
     } else {
         Fault::HoldBefore
     };
-    let held = rig.sim.intercept(
-        Requests::any(pattern).method(method.parse().unwrap()),
-        fault,
-    );
+    let requests = match pattern {
+        LOOK => looks(&rig),
+        _ => Requests::any(pattern).method(method.parse().unwrap()),
+    };
+    let held = rig.sim.intercept(requests, fault);
     let mut command = rig.spawn_command(&[
         "apply",
         WEB,
@@ -252,7 +260,7 @@ async fn tfe_is_asked_again_only_after_a_whole_look_at_the_end_of_the_settle_tim
     let rig = rig_with(RunSpec::default()).await;
     rig.sim
         .intercept(Requests::post("/runs$"), Fault::StatusBefore(502));
-    let looks = Requests::get("search[basic]");
+    let looks = looks(&rig);
     let failing = rig
         .sim
         .intercept(looks.clone().skip(1).always(), Fault::StatusBefore(500));
@@ -271,10 +279,9 @@ async fn the_run_of_an_operation_that_was_canceled_in_doubt_is_stopped_and_canno
     let held = rig
         .sim
         .intercept(Requests::post("/runs$"), Fault::HoldBefore);
-    let looks = rig.sim.intercept(
-        Requests::get("search[basic]").always(),
-        Fault::StatusBefore(500),
-    );
+    let looks = rig
+        .sim
+        .intercept(looks(&rig).always(), Fault::StatusBefore(500));
     let id = rig.operate(WEB, json!({})).await;
     rig.until_detail(&id, "TFE").await;
     rig.command(&["cancel", &id]).await;
@@ -338,5 +345,5 @@ async fn a_stop_lets_the_call_in_flight_finish() {
     assert_eq!(rig.stop(rustix::process::Signal::TERM).await.code, Some(0));
     rig.serve().await;
     assert_one_applied_and_none_alive(&rig, WEB, &id).await;
-    assert_eq!(rig.sim.count(&Requests::get("search[basic]")), 0);
+    assert_eq!(rig.sim.count(&looks(&rig)), 0);
 }

@@ -192,7 +192,12 @@ async fn a_list_that_is_not_whole_is_an_error() {
         ),
     ];
     for (damage, words) in cases {
-        let rig = Rig::behind_proxy(&[], damage).await;
+        let of_lists = move |it: &mut Exchange| {
+            if it.path.ends_with("/workspaces") {
+                damage(it)
+            }
+        };
+        let rig = Rig::behind_proxy(&[], of_lists).await;
         for name in ["a", "b", "c"] {
             rig.sim.add_workspace("acme", name);
         }

@@ -110,7 +110,7 @@ async fn doctor_names_each_fault_and_its_mend() {
     assert_eq!(
         rig.administer(&["doctor", "acme", "--workspace=b*", "--json"])
             .await
-            .json()["findings"][6]["workspaces"],
+            .json()["findings"][7]["workspaces"],
         json!(["acme/bare"])
     );
 }

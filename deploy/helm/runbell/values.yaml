@@ -26,9 +26,6 @@ settings:
   public_url: null
   log:
     format: json
-  http:
-    # Longer than the ingress controller keeps an idle connection, or a webhook can meet one that is closing.
-    read_timeout: 100s
   tfe:
     token: { file: /etc/runbell/secrets/tfe-token }
     webhook_secrets:
@@ -37,6 +34,11 @@ settings:
     - name: admin
       token: { file: /etc/runbell/secrets/admin-token }
       scopes: [admin]
+
+# It has both ports. Any type but ClusterIP therefore opens the API and /metrics too.
+service:
+  type: ClusterIP
+  annotations: {}
 
 # /hooks alone, on the port that serves nothing else.
 ingress:

@@ -7,6 +7,7 @@ use std::{fmt::Display, path::Path};
 
 use serde::Serialize;
 
+pub(super) use self::terraform::{TOLERATED_SKEW, describe_skew};
 use super::{admin_token, load_settings, outside, reload};
 use crate::{
     api::{self, SinkState},
@@ -79,7 +80,7 @@ pub async fn doctor(
     let loaded = load_settings(settings_file)
         .map_err(anyhow::Error::new)
         .and_then(|mut settings| {
-            warnings = settings.warnings();
+            warnings = outside::warnings(&settings);
             let (sinks, slack) = reload::sinks(&mut settings)?;
             if settings.tokens.is_empty() {
                 admin_token::check(&settings.admin_token_file)?;

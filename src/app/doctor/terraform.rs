@@ -1,5 +1,7 @@
 //! The checks that ask TFE.
 
+use jiff::SignedDuration;
+
 use super::{Finding, Observer};
 use crate::{
     api::{Confirm, Workspace},
@@ -34,6 +36,7 @@ pub async fn check(
     if is_away {
         return;
     }
+    observer.found(clock(client));
     let mut organizations = Vec::from(if asked.is_empty() {
         &settings.sweep.organizations
     } else {
@@ -141,6 +144,36 @@ async fn server(session: Session<'_>, settings: &Settings) -> Finding {
     }
 }
 
+pub const TOLERATED_SKEW: SignedDuration = SignedDuration::from_secs(10);
+
+fn clock(client: &Client) -> Finding {
+    let (check, mend) = ("clock", "set both machines' clocks by NTP");
+    match client.clock.skew() {
+        None => Finding::warning(
+            check,
+            "TFE's answers have no date, so runbell takes its clock to be right",
+            mend,
+        ),
+        Some(skew) if skew.abs() <= TOLERATED_SKEW => {
+            Finding::ok(check, "TFE's agrees with this machine's")
+        }
+        Some(skew) => Finding::warning(
+            check,
+            format!("TFE's is {}; runbell allows for that", describe_skew(skew)),
+            mend,
+        ),
+    }
+}
+
+pub fn describe_skew(skew: SignedDuration) -> String {
+    let side = if skew.is_negative() {
+        "behind"
+    } else {
+        "ahead of"
+    };
+    format!("{} s {side} this machine's", skew.as_secs().abs())
+}
+
 const NEW_TOKEN: &str = "make a user or team token, and put it in tfe.token";
 
 async fn token(session: Session<'_>, settings: &Settings) -> Finding {
@@ -174,6 +207,11 @@ impl Exam<'_> {
         let session =
             session.ok_or_else(|| crate::engine::Error::NoTfeToken(organization.to_string()))?;
         let fleet = Fleet::find(session, self.hook, organization, selection).await?;
+        if let Ok(true) = session.has_stacks(organization).await {
+            let detail =
+                format!("{organization} uses Stacks, whose deployment runs runbell cannot see");
+            observer.found(Finding::warning("stacks", detail, "follow those in TFE"));
+        }
         if fleet.workspaces.is_empty() {
             return Ok(0);
         }
@@ -271,12 +309,22 @@ impl Exam<'_> {
                 "run this with an admin's token",
             )
         });
+        let inheriting = about(survey.inheriting, |which| {
+            let mend = "if the project's notification excludes any of them, run `runbell connect` with --per-workspace";
+            Finding::warning(
+                check,
+                format!(
+                    "covered only by their project, whose exclusions runbell cannot see: {which}"
+                ),
+                mend,
+            )
+        });
         let sound = Finding::ok(
             check,
             format!("{} connected in {organization}", survey.sound),
         );
         let sound = (survey.sound > 0).then_some(sound);
-        flawed.chain([local, hidden, sound]).flatten()
+        flawed.chain([local, hidden, inheriting, sound]).flatten()
     }
 }
 

@@ -56,6 +56,11 @@ impl Error {
         matches!(self, Self::BadUrl | Self::NoToken) || self.status() == Some(400)
     }
 
+    /// Whether there is no service to ask.
+    pub fn is_unconnected(&self) -> bool {
+        matches!(self, Self::NoToken | Self::Unreachable { .. })
+    }
+
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Problem(api::Problem { status, .. }) | Self::Foreign { status, .. } => {

@@ -218,6 +218,11 @@ impl Client {
         self.post(&["sinks", name.as_str(), "replay"], replay).await
     }
 
+    pub async fn destination(&self, query: &api::UploadQuery) -> Result<api::Destination> {
+        self.json(self.get(&["configurations", "destination"], query))
+            .await
+    }
+
     pub async fn upload(
         &self,
         query: &api::UploadQuery,

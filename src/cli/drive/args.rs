@@ -72,6 +72,9 @@ pub struct Common {
     /// Upload this folder as the configuration, less what its .terraformignore names
     #[arg(long, value_name = "FOLDER")]
     pub dir: Option<PathBuf>,
+    /// List what --dir would upload, and start nothing
+    #[arg(long, requires = "dir")]
+    pub dry_run: bool,
     /// Use a configuration that TFE already has
     #[arg(long, value_name = "ID", conflicts_with = "dir")]
     configuration_version: Option<ConfigurationId>,

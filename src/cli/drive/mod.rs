@@ -1,9 +1,6 @@
 //! `apply`, `plan` and `destroy`: start an operation, and follow it.
 
-mod archive;
 mod args;
-
-use std::path::Path;
 
 use self::args::Common;
 pub use self::args::{ApplyArgs, DestroyArgs, PlanArgs};
@@ -11,11 +8,10 @@ use super::{
     client::Client,
     exit::{Exit, Usage},
     output::{self, progress},
+    upload,
     wait::{self, Limit, operation::How},
 };
-use crate::api::{
-    Admission, ConfigurationId, Kind, OperationRequest, Scope, UploadQuery, text::counted,
-};
+use crate::api::{Admission, Kind, OperationRequest, Scope, UploadQuery};
 
 pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
     let kind = if args.refresh_only {
@@ -45,6 +41,15 @@ pub async fn destroy(args: DestroyArgs) -> anyhow::Result<Exit> {
 }
 
 async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Exit> {
+    let speculative = request.kind == Kind::Plan && !request.save_plan;
+    let destination = UploadQuery {
+        workspace: args.workspace.clone(),
+        speculative,
+        provisional: !speculative,
+    };
+    if let Some(folder) = args.dir.as_ref().filter(|_| args.dry_run) {
+        return upload::dry_run(&args.options, &destination, folder).await;
+    }
     let client = Client::new(&args.options)?;
     let (limit, json) = (Limit::from_now(args.timeout), args.options.json);
     let how = How {
@@ -65,7 +70,8 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
             {
                 anyhow::bail!("this needs the `{scope}` scope, which the token does not have");
             }
-            request.configuration_version = Some(upload(&client, &args, &request, folder).await?);
+            request.configuration_version =
+                Some(upload::send(&client, &destination, folder).await?);
         }
         anyhow::Ok(client.start_operation(&request).await?)
     };
@@ -101,25 +107,4 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         return Ok(Exit::Success);
     }
     wait::operation::wait(&client, operation, how).await
-}
-
-async fn upload(
-    client: &Client,
-    args: &Common,
-    request: &OperationRequest,
-    folder: &Path,
-) -> anyhow::Result<ConfigurationId> {
-    let packed = archive::pack(folder).map_err(|error| Usage(format!("--dir: {error:#}")))?;
-    progress(format_args!(
-        "Uploading {} ({} KiB).",
-        counted(packed.files, "file"),
-        packed.bytes.len().div_ceil(1024)
-    ));
-    let speculative = request.kind == Kind::Plan && !request.save_plan;
-    let query = UploadQuery {
-        workspace: args.workspace.clone(),
-        speculative,
-        provisional: !speculative,
-    };
-    Ok(client.upload(&query, packed.bytes).await?.id)
 }

@@ -8,7 +8,7 @@ use crate::{
     api::{Action, LogKind, Phase, Run},
     cli::{
         client::{self, Client},
-        output::{labelled, progress},
+        output::{headline, labelled, progress},
         show::findings,
     },
 };
@@ -117,6 +117,9 @@ async fn present(client: &Client, run: &Run, is_override: bool) -> client::Resul
         }
     }
     progress("");
+    if let Some(message) = &run.message {
+        progress(headline(message));
+    }
     labelled(findings(&client.details(&run.id).await?))
         .iter()
         .for_each(progress);

@@ -14,7 +14,6 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// The last one counts: a caller's own message can quote another.
     /// The message as its author wrote it.
     pub fn strip(message: &str) -> &str {
         message
@@ -22,6 +21,7 @@ impl Marker {
             .map_or(message, |(own, _)| own)
     }
 
+    /// The last one counts: a caller's own message can quote another.
     pub fn find(message: &str) -> Option<Self> {
         let (_, rest) = message.rsplit_once(OPENING)?;
         let (operation, nonce) = rest.split_once(']')?.0.split_once(' ')?;

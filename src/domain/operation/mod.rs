@@ -222,6 +222,7 @@ pub enum Admission {
 
 impl Operation {
     pub fn new(id: OperationId, place: Place, spec: Spec, by: &Actor, now: Timestamp) -> Self {
+        let warnings = Vec::from_iter(spec.bypassed_repository.as_deref().map(bypass_warning));
         Self {
             id,
             place,
@@ -235,7 +236,7 @@ impl Operation {
             state: State::Pending,
             reason: None,
             detail: None,
-            warnings: Vec::new(),
+            warnings,
             held: None,
             outputs: None,
             proof: None,
@@ -321,7 +322,17 @@ impl Operation {
     pub fn run_message(&self, marker: &Marker) -> String {
         let default = || format!("{} by {}", self.spec.kind, self.created_by);
         let message = self.spec.message.clone().unwrap_or_else(default);
-        format!("{} {marker}", cut(&message, LONGEST_MESSAGE))
+        // First, since the message is shown wherever a run is approved, and often cut.
+        let mark = self
+            .spec
+            .bypassed_repository
+            .as_ref()
+            .map(|it| format!("[LOCAL FILES, not from {it}] "));
+        format!(
+            "{}{} {marker}",
+            mark.unwrap_or_default(),
+            cut(&message, LONGEST_MESSAGE)
+        )
     }
 
     /// Why it is to stop, if it is.
@@ -413,4 +424,10 @@ impl Operation {
                 .map_or(Ok(Admission::Joined), Err),
         }
     }
+}
+
+pub fn bypass_warning(repository: &str) -> String {
+    format!(
+        "this uses local files, although the workspace takes its configuration from {repository}"
+    )
 }

@@ -90,6 +90,9 @@ pub struct Spec {
     pub configuration: Option<ConfigurationId>,
     /// Of the archive, if runbell uploaded `configuration`.
     pub configuration_digest: Option<String>,
+    /// The workspace's, if `configuration` is an upload that did not come from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bypassed_repository: Option<String>,
     pub allow_missing_configuration: bool,
     pub require: Require,
     pub retries: u32,

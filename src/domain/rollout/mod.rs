@@ -282,7 +282,8 @@ impl Rollout {
     }
 
     /// The step whose result `run` can be, or why it can be none's.
-    pub fn step_for(&self, run: &Run) -> Result<usize, &'static str> {
+    /// `began_at` is the rollout's start by TFE's clock.
+    pub fn step_for(&self, run: &Run, began_at: Timestamp) -> Result<usize, &'static str> {
         let index = self
             .steps
             .iter()
@@ -310,7 +311,7 @@ impl Rollout {
                 "is not the kind of run that the rollout makes",
             ),
             (
-                run.facts.created_at.as_second() < self.created_at.as_second(),
+                run.facts.created_at.as_second() < began_at.as_second(),
                 "is older than the rollout",
             ),
             (

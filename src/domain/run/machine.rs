@@ -104,7 +104,8 @@ impl Machine<'_> {
         let statuses = &self.rules.statuses;
         let trigger = notification.trigger.as_ref();
         let status_is_known = statuses.knows(&notification.status);
-        let needs_lookup = !status_is_known || !trigger.is_some_and(|it| it.is_known_for_runs());
+        let needs_lookup = !status_is_known
+            || !trigger.is_some_and(|it| it.is_known_for_runs() && !it.may_be_a_stop());
         let confirmable = status_is_known && trigger.is_some_and(|it| it.asks_for_a_person());
         let phase = statuses.phase(&notification.status, confirmable);
         let position = Position {
@@ -124,12 +125,13 @@ impl Machine<'_> {
             // Webhooks do come, so the brisk reads for a silent run can stop.
             self.reschedule();
         }
+        let is_contradiction = self.is_contradicted_by(&position);
         if !self.is_news(&position) {
             let furthest = &self.run.furthest;
             // Within one second, nothing says whether an unknown status came first or last.
             let is_in_doubt =
                 !statuses.knows(&furthest.status) && furthest.at.as_second() == step.at.as_second();
-            if self.run.timeline.backfill(step, statuses) && is_in_doubt {
+            if (self.run.timeline.backfill(step, statuses) && is_in_doubt) || is_contradiction {
                 self.look_by(self.now);
             }
             return None;
@@ -145,7 +147,7 @@ impl Machine<'_> {
             // The status recurred, so a read that is in flight may be out of date.
             self.run.version = self.run.version.saturating_add(1);
         }
-        if needs_lookup {
+        if needs_lookup || is_contradiction {
             self.look_by(self.now);
         }
         event
@@ -265,6 +267,25 @@ impl Machine<'_> {
 
     fn is_news(&self, position: &Position) -> bool {
         !self.run.is_final() && position.is_past(&self.run.furthest, &self.rules.statuses)
+    }
+
+    /// Whether its time says one thing about the order, and its stage another. One of TFE's clocks
+    /// may be wrong, or a status may have recurred; only a read tells.
+    fn is_contradicted_by(&self, position: &Position) -> bool {
+        let (run, statuses) = (&self.run, &self.rules.statuses);
+        if run.version == 0
+            || position.is_final
+            || !statuses.knows(&run.status)
+            || !statuses.knows(&position.status)
+        {
+            return false;
+        }
+        let theirs = (
+            statuses.stage(&position.status),
+            position.phase.waits_for_a_person(),
+        );
+        let ours = (statuses.stage(&run.status), run.phase.waits_for_a_person());
+        theirs != ours && (theirs > ours) != self.is_news(position)
     }
 
     fn is_at(&self, position: &Position) -> bool {

@@ -21,6 +21,8 @@ use crate::{
 
 /// Between an unclear answer and the look at what came of it.
 const BEFORE_LOOKING: Duration = Duration::from_millis(500);
+/// For an action that TFE has accepted to show in the run's status.
+const TIME_TO_SHOW: Duration = Duration::from_secs(1);
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_mins(1);
 
 /// The run's other requests wait behind one that is in doubt.
@@ -116,7 +118,7 @@ impl Job<'_> {
                 self.settle_partial_override(decision, &rest).await
             }
             // What stood in the way may be our own earlier request, arriving late.
-            _ if earlier.is_some() => Ok(Some(BEFORE_LOOKING)),
+            _ if earlier.is_some() => Ok(Some(TIME_TO_SHOW * self.request.asks)),
             _ if error.is_conflict() => self.explain_conflict(session, &decision).await,
             _ => self.settle(Err(refusal(&error))).await,
         }
@@ -152,27 +154,30 @@ impl Job<'_> {
         })
     }
 
-    /// TFE keeps the comment with the action. Without the comments, a run that has moved has to do.
+    /// Our comment proves it. TFE may not list that, so a run that has moved as we asked also counts,
+    /// unless its events name somebody else.
     async fn took_effect(
         &self,
         session: Session<'_>,
         asked: &Decision,
         fresh: &Snapshot,
     ) -> std::result::Result<bool, tfe::Error> {
-        match session
-            .has_comment_of(&fresh.run_id, &self.request.id)
-            .await
-        {
-            Err(tfe::Error::NotFound | tfe::Error::Refused { .. }) => {
-                let phase = self
-                    .engine
-                    .rules
-                    .statuses
-                    .phase(&fresh.status, fresh.flags.confirmable);
-                Ok(fresh.status != asked.status && asked.action.leads_to(phase))
-            }
-            found => found,
+        let or_no = |answer| match answer {
+            Err(tfe::Error::NotFound | tfe::Error::Refused { .. }) => Ok(false),
+            answer => answer,
+        };
+        let run = &fresh.run_id;
+        if or_no(session.has_comment(run, self.request.id.as_str()).await)? {
+            return Ok(true);
         }
+        let phase = self
+            .engine
+            .rules
+            .statuses
+            .phase(&fresh.status, fresh.flags.confirmable);
+        let has_moved = (fresh.status != asked.status && asked.action.leads_to(phase))
+            || (asked.action == Action::Cancel && fresh.was_canceled);
+        Ok(has_moved && !or_no(session.only_others_acted(run, self.request.made_at).await)?)
     }
 
     /// Records the read and, if it allows the action, the intent. Otherwise settles the request.

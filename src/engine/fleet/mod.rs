@@ -37,7 +37,14 @@ impl<'a> Fleet<'a> {
         organization: &Organization,
         selection: &Selection,
     ) -> Result<Self> {
-        let found = tfe::optional(persist(async || session.workspaces(organization).await).await)?;
+        let found = tfe::optional(
+            persist(async || {
+                session
+                    .workspaces(organization, !selection.tags.is_empty())
+                    .await
+            })
+            .await,
+        )?;
         let mut workspaces = found.ok_or_else(|| {
             Error::NotFound(format!(
                 "TFE has no organization {organization} that the token may see"
@@ -64,6 +71,9 @@ impl<'a> Fleet<'a> {
         if !is_of_whole_projects {
             workspaces.retain(|it| selection.admits(&it.place, &it.tags));
             projects.retain(|project| workspaces.iter().any(|it| is_in(it, project)));
+        }
+        if selection.per_workspace {
+            projects.clear();
         }
         // A list that shifts between its pages can name a workspace twice.
         workspaces.sort_by_key(|it| it.place.workspace.key());

@@ -20,6 +20,8 @@ pub struct Survey {
     pub local: Vec<Workspace>,
     /// The token may not list their configurations.
     pub hidden: Vec<Workspace>,
+    /// Sound ones that only their project's configuration covers. TFE does not show whether it excludes them.
+    pub inheriting: Vec<Workspace>,
     /// The server has no configurations for projects, or the token may not see them.
     pub has_unseen_projects: bool,
     /// One that TFE can be asked to test: a sound one, if any is.
@@ -43,16 +45,15 @@ impl Fleet<'_> {
                 .flatten()
                 .unwrap_or_default();
             if it.is_local {
-                return Ok(Some(inherited));
+                return Ok((Some(inherited), true));
             }
-            let own = self.ours(Owner::Workspace(&it.place.id)).await?;
             // Its own decides, since the project's may exclude it.
-            Ok::<_, Error>(
-                own.clone()
-                    .filter(|it| !it.is_empty())
-                    .or(Some(inherited).filter(|it| !it.is_empty()))
-                    .or(own),
-            )
+            Ok::<_, Error>(match self.ours(Owner::Workspace(&it.place.id)).await? {
+                own if own.as_ref().is_none_or(Vec::is_empty) && !inherited.is_empty() => {
+                    (Some(inherited), true)
+                }
+                own => (own, false),
+            })
         };
         let mut all = stream::iter(&self.workspaces)
             .map(covering)
@@ -64,7 +65,8 @@ impl Fleet<'_> {
             ..Survey::default()
         };
         while let Some((index, (ours, found))) = all.next().await {
-            survey.add(found, ours?);
+            let (ours, is_inherited) = ours?;
+            survey.add(found, ours, is_inherited);
             progress(index + 1);
         }
         Ok(survey)
@@ -76,7 +78,7 @@ impl Fleet<'_> {
 }
 
 impl Survey {
-    fn add(&mut self, found: &Found, ours: Option<Vec<Subscription>>) {
+    fn add(&mut self, found: &Found, ours: Option<Vec<Subscription>>, is_inherited: bool) {
         let workspace = found.place.workspace.clone();
         let ours = match ours {
             _ if found.is_local => return self.local.push(workspace),
@@ -92,7 +94,10 @@ impl Survey {
         }
         match flaw {
             Some(flaw) => self.flawed.entry(flaw).or_default().push(workspace),
-            None => self.sound += 1,
+            None => {
+                self.sound += 1;
+                self.inheriting.extend(is_inherited.then_some(workspace));
+            }
         }
     }
 }

@@ -1,6 +1,9 @@
 //! Starting an operation, unless its revision is applied or under way.
 
-use super::{describe, upload::digest_memo};
+use super::{
+    describe,
+    upload::{bypass_memo, digest_memo},
+};
 use crate::{
     api,
     domain::{
@@ -155,6 +158,9 @@ impl Change<'_> {
     ) -> Result<(Operation, Admission)> {
         if let Some(id) = &spec.configuration {
             spec.configuration_digest = self.tx.memo(&digest_memo(id), self.now).await?;
+            if !spec.is_plan_only() {
+                spec.bypassed_repository = self.tx.memo(&bypass_memo(id), self.now).await?;
+            }
         }
         if let Basis::Newest { undone } = basis
             && let Some(mut last) = self.tx.last_in_line(&place.id).await?

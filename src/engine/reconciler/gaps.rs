@@ -16,7 +16,7 @@ use crate::{
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const SOONEST_BEAT: Duration = Duration::from_secs(1);
-/// Scans reach back this much further, for the difference between TFE's clock and ours.
+/// Scans reach back this much further, since TFE's clock is known only roughly.
 pub const MARGIN: Duration = Duration::from_mins(1);
 
 /// Records that the service is up, so that the next start knows how long it was down.

@@ -12,7 +12,7 @@ use crate::{
     },
     engine::{Engine, Error, LEASE, Result},
     store::Scan,
-    tfe::{self, Priority, RunQuery, Session},
+    tfe::{self, ListOrder, Priority, RunQuery, Session},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -95,7 +95,8 @@ async fn list_since(engine: &Engine, session: Session<'_>, scan: &Scan) -> Resul
     let since = scan
         .since
         .max(Timestamp::now().minus(engine.rules.retention));
-    let is_recent = |run: &Snapshot| run.facts.created_at >= since;
+    let since = || engine.tfe.clock.theirs(since);
+    let is_recent = |run: &Snapshot| run.facts.created_at >= since();
     // Whoever turns the sweep on wants every live run, but not the organization's history.
     let is_swept = |run: &Snapshot| {
         let is_live = run.flags.any() || {
@@ -105,12 +106,15 @@ async fn list_since(engine: &Engine, session: Session<'_>, scan: &Scan) -> Resul
         engine.sweep.interval.is_some() && is_live
     };
 
-    let mut next_page = Some(1);
+    let (mut next_page, mut order) = (Some(1), ListOrder::default());
     while let Some(number) = next_page {
         let page = session
             .organization_runs(&scan.organization, &RunQuery::default(), number)
             .await?;
-        next_page = page.next_page.filter(|_| page.runs.iter().all(is_recent));
+        order.note(&page.runs);
+        next_page = page
+            .next_page
+            .filter(|_| !order.has_passed_everywhere(since()));
         // Beginning again would only come to the same limit.
         if next_page.take_if(|next| *next == tfe::MAX_PAGES).is_some() {
             let organization = &scan.organization;

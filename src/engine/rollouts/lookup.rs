@@ -17,6 +17,7 @@ pub struct Workspaces {
     by_organization: HashMap<String, std::ops::Range<usize>>,
     /// Each with its key.
     all: Vec<(String, Found)>,
+    needs_tags: bool,
 }
 
 impl Workspaces {
@@ -25,7 +26,10 @@ impl Workspaces {
         caller: &Caller,
         request: &RolloutRequest,
     ) -> Result<Self> {
-        let mut found = Self::default();
+        let mut found = Self {
+            needs_tags: request.steps.iter().any(|step| step.tag.is_some()),
+            ..Self::default()
+        };
         for selector in request
             .steps
             .iter()
@@ -38,6 +42,14 @@ impl Workspaces {
                 Selector::Many(organization, _) => found.list(engine, caller, organization).await?,
                 Selector::One(reference) => match engine.find_workspace(caller, reference).await {
                     Err(Error::NotFound(_)) => {}
+                    Ok(one) if found.needs_tags => {
+                        let session =
+                            engine.session(one.place.workspace.organization(), Priority::Person)?;
+                        found.add(
+                            key_of(reference),
+                            session.tagged_workspace(reference).await?,
+                        );
+                    }
                     one => found.add(key_of(reference), one?),
                 },
             }
@@ -78,7 +90,9 @@ impl Workspaces {
             engine.session(organization, Priority::Person)?,
             self.all.len(),
         );
-        for found in optional(session.workspaces(organization).await)?.unwrap_or_default() {
+        for found in
+            optional(session.workspaces(organization, self.needs_tags).await)?.unwrap_or_default()
+        {
             self.add(found.place.workspace.key(), found);
         }
         self.by_organization

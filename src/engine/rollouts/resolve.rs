@@ -210,11 +210,7 @@ impl Resolver<'_> {
                 return Vec::new();
             }
         };
-        let has_tag = |it: &&Found| {
-            step.tag
-                .as_ref()
-                .is_none_or(|tag| it.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)))
-        };
+        let has_tag = |it: &&Found| step.tag.as_ref().is_none_or(|tag| it.tags.has(tag));
         let (seen, hidden): (Vec<_>, Vec<_>) =
             (workspaces.matching(&selector).into_iter().filter(has_tag))
                 .partition(|it| self.caller.sees(&it.place.workspace));

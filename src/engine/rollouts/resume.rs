@@ -68,7 +68,10 @@ impl Engine {
                 .scopes()
                 .try_for_each(|scope| require(caller, scope))?;
         }
-        change.adopt_runs(&mut rollout, &resume.adopt).await?;
+        let began_at = self.tfe.clock.theirs(rollout.created_at);
+        change
+            .adopt_runs(&mut rollout, &resume.adopt, began_at)
+            .await?;
         if to_repeat(&rollout).iter().any(|it| it.has_lost_variables) {
             return Err(Error::Conflict(format!(
                 "{id} has stood still for so long that its variables have been erased; start a new rollout"
@@ -116,7 +119,12 @@ impl Change<'_> {
         Ok(())
     }
 
-    async fn adopt_runs(&mut self, rollout: &mut Rollout, ids: &[RunId]) -> Result<()> {
+    async fn adopt_runs(
+        &mut self,
+        rollout: &mut Rollout,
+        ids: &[RunId],
+        began_at: jiff::Timestamp,
+    ) -> Result<()> {
         let mut adopted = Vec::new();
         for id in ids {
             let run = self
@@ -124,7 +132,9 @@ impl Change<'_> {
                 .await?
                 .cloned()
                 .ok_or_else(|| refuse(id, "is not known"))?;
-            let index = rollout.step_for(&run).map_err(|why| refuse(id, why))?;
+            let index = rollout
+                .step_for(&run, began_at)
+                .map_err(|why| refuse(id, why))?;
             if let Some(owner) = run.operation()
                 && self
                     .tx

@@ -21,8 +21,9 @@ pub fn ping() -> Response {
     (StatusCode::NO_CONTENT, headers).into_response()
 }
 
-pub fn discovery() -> Response {
-    let services = ["tfe.v2", "tfe.v2.1", "tfe.v2.2"].map(|service| (service, "/api/v2/"));
+pub fn discovery(world: &World) -> Response {
+    let path = world.options.dialect.api_path();
+    let services = ["tfe.v2", "tfe.v2.1", "tfe.v2.2"].map(|service| (service, path));
     Json(BTreeMap::from(services)).into_response()
 }
 
@@ -54,6 +55,39 @@ pub fn organizations(world: &World, call: Call) -> Answer {
         let external_id = named_id("org", name);
         Resource::new("organizations", name, Attributes { name, external_id })
     })
+}
+
+pub fn entitlements(world: &World, call: Call, organization: &str) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct Attributes {
+        operations: bool,
+        state_storage: bool,
+    }
+    call.organization(world, organization)?;
+    let attributes = Attributes {
+        operations: true,
+        state_storage: true,
+    };
+    Document::new(Resource::new(
+        "entitlement-sets",
+        named_id("org", organization),
+        attributes,
+    ))
+    .ok()
+}
+
+/// Their deployment runs are not modelled.
+pub fn stacks(world: &World, call: Call, organization: &str) -> Answer {
+    #[derive(Serialize)]
+    struct Attributes<'a> {
+        name: &'a str,
+    }
+    call.list(
+        world,
+        &call.organization(world, organization)?.stacks,
+        |name| Resource::new("stacks", named_id("st", name), Attributes { name }),
+    )
 }
 
 pub fn user_id(username: &str) -> String {

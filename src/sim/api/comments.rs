@@ -1,6 +1,5 @@
 //! A run's events and comments.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::account;
@@ -59,13 +58,14 @@ pub fn event(view: View, number: usize) -> Option<Resource> {
 pub fn create(world: &mut World, call: Call, run: &str) -> Answer {
     let id = call.run(world, run)?.id;
     let Comment { body } = call.body::<Data<New<Comment>>>()?.data.attributes;
+    let at = world.now();
     let events = &mut world.run_mut(id)?.events;
     let number = events.len();
     events.push(RunEvent {
         action: None,
         actor: call.token.user.clone(),
         comment: Some(body),
-        at: Timestamp::now(),
+        at,
     });
     Document::new(comment(
         View::new(world, world.run(id)?, call.token),

@@ -64,6 +64,10 @@ impl Resource {
         }
     }
 
+    pub fn id(&self) -> &str {
+        &self.identifier.id
+    }
+
     pub fn one(self, name: &'static str, kind: &str, id: impl ToString) -> Self {
         self.maybe(name, kind, Some(id))
     }

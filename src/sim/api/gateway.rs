@@ -117,10 +117,13 @@ impl World {
     }
 
     pub(super) fn carry_out(&mut self, request: &Request) -> Response {
-        let segments: Vec<_> = request.path.trim_matches('/').split('/').collect();
-        let ["api", "v2", route @ ..] = segments.as_slice() else {
-            return routes::public(self, request, &segments).into_response();
-        };
+        let dialect = self.options.dialect;
+        let in_api = request.path.strip_prefix(dialect.api_path());
+        let segments = Vec::from_iter(in_api.unwrap_or(&request.path).trim_matches('/').split('/'));
+        let route = segments.as_slice();
+        if in_api.is_none() {
+            return routes::public(self, request, route).into_response();
+        }
         let token = request
             .token
             .as_ref()
@@ -141,6 +144,7 @@ impl World {
             }
             Some(token) => routes::api(self, Call { request, token }, route).into_response(),
         };
+        let quota = quota.filter(|_| !dialect.no_rate_limit_headers);
         (quota.map(|quota| quota.headers()), response).into_response()
     }
 }

@@ -4,21 +4,16 @@
 //! can go by offsets.
 
 use axum::response::IntoResponse;
-use jiff::Timestamp;
-use serde::Serialize;
 
 use super::Request;
 use super::document::Answer;
 use super::parts::{Part, View};
+use super::terraform::{self, Operation};
 use crate::sim::model::Progress;
-use crate::sim::{Changes, Check, Error, Failure, Run, Status, World};
+use crate::sim::{Check, Error, Failure, Run, Status, World};
 
 const START: char = '\u{2}';
 const END: char = '\u{3}';
-const BANNER: &str =
-    "Terraform v1.12.2\non linux_amd64\n\u{1b}[1mInitializing plugins and modules...\u{1b}[0m\n";
-/// Lines for each kind of change, however large the plan.
-const MOST_LINES: u32 = 1000;
 
 pub fn url(view: View, part: Part) -> String {
     let kind: &str = part.into();
@@ -47,7 +42,7 @@ pub fn read(world: &World, request: &Request, kind: &str, id: &str) -> Answer {
         .unwrap_or_default()
         .bytes()
         .skip(offset)
-        .take(limit)
+        .take(limit.min(world.options.dialect.max_log_read.unwrap_or(limit)))
         .collect();
     Ok(chunk.into_response())
 }
@@ -80,178 +75,45 @@ fn sentinel(check: Check) -> String {
     )
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Operation {
-    Plan,
-    Apply,
-}
-
-/// One line of Terraform's machine-readable output.
-#[derive(Serialize)]
-struct Line<'a> {
-    #[serde(rename = "@level")]
-    level: &'a str,
-    #[serde(rename = "@message")]
-    message: String,
-    #[serde(rename = "@module")]
-    module: &'a str,
-    #[serde(rename = "@timestamp")]
-    timestamp: Timestamp,
-    #[serde(flatten)]
-    body: Body<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Body<'a> {
-    Version { terraform: &'a str, ui: &'a str },
-    PlannedChange { change: Change },
-    ApplyComplete { hook: Change },
-    ChangeSummary { changes: Summary },
-    Diagnostic { diagnostic: Diagnostic<'a> },
-}
-
-#[derive(Serialize)]
-struct Change {
-    resource: Address,
-    action: &'static str,
-}
-
-#[derive(Serialize)]
-struct Address {
-    addr: String,
-}
-
-#[derive(Serialize)]
-struct Summary {
-    add: u32,
-    change: u32,
-    import: u32,
-    remove: u32,
-    operation: Operation,
-}
-
-#[derive(Serialize)]
-struct Diagnostic<'a> {
-    severity: &'a str,
-    summary: &'a str,
-    detail: &'a str,
-    address: &'a str,
-}
-
-type Entry<'a> = (String, Body<'a>);
-
 /// `None` until the operation starts. The lines appear evenly over its duration, and the last
-/// one when it ends.
+/// ones when it ends.
 fn terraform(world: &World, run: &Run, operation: Operation) -> Option<String> {
     let (working, duration, failure) = match operation {
         Operation::Plan => (Status::Planning, run.spec.durations.plan, Failure::Plan),
         Operation::Apply => (Status::Applying, run.spec.durations.apply, Failure::Apply),
     };
-    let started = run.entered(working)?;
-    let version = Body::Version {
-        terraform: "1.12.2",
-        ui: "1.2",
-    };
-    let mut entries = vec![("Terraform 1.12.2".into(), version)];
-    entries.extend(resources(run.spec.changes, operation));
-
-    let progress = run.progress(working);
+    let (started, progress) = (run.entered(working)?, run.progress(working));
+    let mut messages = terraform::progress(run.spec.changes, operation);
     if progress != Progress::Done {
         let elapsed = run
             .left(working)
-            .unwrap_or_else(Timestamp::now)
+            .unwrap_or_else(|| world.now())
             .duration_since(started);
         let share = elapsed.as_secs_f64() / world.options.real(duration).as_secs_f64();
-        entries.truncate((entries.len() as f64 * share) as usize);
+        messages.truncate((messages.len() as f64 * share) as usize);
     } else if run.spec.failure == Some(failure) {
-        entries.push(diagnostic(&run.spec.error));
+        messages.push(terraform::diagnostic(&run.spec.error));
     } else {
-        entries.push(summary(run.spec.changes, operation));
+        messages.push(terraform::summary(run.spec.changes, operation));
     }
 
-    let lines = entries.into_iter().filter_map(|(message, body)| {
-        let line = Line {
-            level: if matches!(body, Body::Diagnostic { .. }) {
-                "error"
-            } else {
-                "info"
-            },
-            message,
-            module: "terraform.ui",
-            timestamp: started,
-            body,
-        };
-        Some(serde_json::to_string(&line).ok()? + "\n")
-    });
+    let lines = messages
+        .iter()
+        .map(|message| match world.options.dialect.console_logs {
+            true => message.for_console(),
+            false => message.as_json(started),
+        });
     let ending = match progress {
         Progress::Running => String::new(),
         Progress::Canceled => format!("Interrupt received.\n{END}"),
         _ => END.into(),
     };
+    let banner = format!(
+        "Terraform v{}\non linux_amd64\n\u{1b}[1mInitializing plugins and modules...\u{1b}[0m\n",
+        terraform::VERSION
+    );
     Some(format!(
-        "{START}{BANNER}{}{ending}",
+        "{START}{banner}{}{ending}",
         lines.collect::<String>()
     ))
-}
-
-fn resources<'a>(changes: Changes, operation: Operation) -> impl Iterator<Item = Entry<'a>> {
-    let kinds = [
-        ("import", "Import", changes.import),
-        ("create", "Creation", changes.add),
-        ("update", "Modifications", changes.change),
-        ("delete", "Destruction", changes.destroy),
-    ];
-    kinds.into_iter().flat_map(move |(action, noun, count)| {
-        (0..count.min(MOST_LINES)).map(move |index| {
-            let addr = format!("terraform_data.{action}[{index}]");
-            let resource = Address { addr: addr.clone() };
-            let change = Change { resource, action };
-            match operation {
-                Operation::Plan => (
-                    format!("{addr}: Plan to {action}"),
-                    Body::PlannedChange { change },
-                ),
-                Operation::Apply => (
-                    format!("{addr}: {noun} complete after 1s"),
-                    Body::ApplyComplete { hook: change },
-                ),
-            }
-        })
-    })
-}
-
-fn summary<'a>(changes: Changes, operation: Operation) -> Entry<'a> {
-    let Changes {
-        add,
-        change,
-        destroy,
-        import,
-    } = changes;
-    let message = match operation {
-        Operation::Plan => format!("Plan: {add} to add, {change} to change, {destroy} to destroy."),
-        Operation::Apply => format!(
-            "Apply complete! Resources: {add} added, {change} changed, {destroy} destroyed."
-        ),
-    };
-    let changes = Summary {
-        add,
-        change,
-        import,
-        remove: destroy,
-        operation,
-    };
-    (message, Body::ChangeSummary { changes })
-}
-
-fn diagnostic(error: &str) -> Entry<'_> {
-    let (summary, detail) = error.split_once('\n').unwrap_or((error, ""));
-    let diagnostic = Diagnostic {
-        severity: "error",
-        summary,
-        detail,
-        address: "terraform_data.create[0]",
-    };
-    (format!("Error: {summary}"), Body::Diagnostic { diagnostic })
 }

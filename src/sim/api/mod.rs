@@ -12,6 +12,7 @@ mod limits;
 mod logs;
 mod operations;
 mod parts;
+mod plan_json;
 mod queue;
 mod routes;
 mod run_lists;
@@ -19,6 +20,8 @@ mod runs;
 mod sets;
 mod state;
 mod subscriptions;
+mod tags;
+mod terraform;
 mod versions;
 mod workspaces;
 
@@ -27,7 +30,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::request::Parts;
+use axum::http::{header, request::Parts};
 use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 
@@ -86,8 +89,18 @@ async fn answer(shared: Arc<Shared>, request: Request) -> Response {
             }
         }
     };
-    shared.update(|world| world.gateway.answered(entry, response.status()));
-    response
+    let now = shared.update(|world| {
+        world.gateway.answered(entry, response.status());
+        world.now()
+    });
+    (
+        [(
+            header::DATE,
+            now.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string(),
+        )],
+        response,
+    )
+        .into_response()
 }
 
 async fn carry_out(shared: &Shared, request: &Request) -> Response {

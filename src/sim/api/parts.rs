@@ -187,7 +187,21 @@ pub fn list(world: &World, call: Call, run: &str, kind: &str) -> Answer {
         PolicyChecks | TaskStages | TfPolicyEvaluations | RunEvents | Comments
     ))?;
     let view = View::new(world, call.run(world, run)?, call.token);
-    let (numbers, paging) = call.page(world, part.numbers(view.run));
+    let hides_actions = part == Comments && world.options.dialect.no_action_comments;
+    let is_hidden = |number: &usize| {
+        hides_actions
+            && view
+                .run
+                .events
+                .get(*number)
+                .is_some_and(|it| it.action.is_some())
+    };
+    let (numbers, paging) = call.page(
+        world,
+        part.numbers(view.run)
+            .into_iter()
+            .filter(|it| !is_hidden(it)),
+    );
     let data: Vec<_> = numbers
         .iter()
         .filter_map(|&n| view.render(part, n))

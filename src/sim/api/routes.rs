@@ -3,8 +3,8 @@
 use super::call::Call;
 use super::document::Answer;
 use super::{
-    Request, account, checks, comments, logs, parts, queue, run_lists, runs, sets, state,
-    subscriptions, versions, workspaces,
+    Request, account, checks, comments, logs, parts, plan_json, queue, run_lists, runs, sets,
+    state, subscriptions, tags, versions, workspaces,
 };
 use crate::sim::model::SetKind::{Policies, Variables};
 use crate::sim::{Error, World};
@@ -15,11 +15,15 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
     match (call.request.method.as_str(), path) {
         ("GET", ["account", "details"]) => account::details(call),
         ("GET", ["organizations"]) => account::organizations(world, call),
+        ("GET", ["organizations", org, "entitlement-set"]) => account::entitlements(world, call, org),
+        ("GET", ["organizations", org, "stacks"]) => account::stacks(world, call, org),
         ("GET", ["organizations", org, "runs", "queue"]) => queue::list(world, call, org),
         ("GET", ["organizations", org, "capacity"]) => queue::capacity(world, call, org),
 
         ("GET", ["organizations", org, "workspaces"]) => workspaces::list(world, call, org),
         ("GET", ["organizations", org, "workspaces", name]) => workspaces::named(world, call, org, name),
+        ("POST", ["organizations", org, "workspaces"]) => workspaces::create(world, call, org),
+        ("GET", ["workspaces", id, "effective-tag-bindings"]) => tags::list(world, call, id),
         ("GET", ["workspaces", id]) => workspaces::read(world, call, id),
         ("POST", ["workspaces", id, "actions", action]) => workspaces::act(world, call, id, action),
         ("GET", ["workspaces", id, "current-state-version"]) => state::version(world, call, id),
@@ -57,6 +61,7 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
         ("GET", ["task-stages", id, "policy-evaluations"]) => checks::evaluations_of_stage(world, call, id),
         ("GET", ["policy-evaluations", id, "policy-set-outcomes"]) => checks::policy_set_outcomes(world, call, id),
         ("GET", ["policy-checks", id, "output"]) => checks::policy_check_output(world, call, id),
+        ("GET", ["plans", id, "json-output-redacted"]) => plan_json::redacted(world, call, id),
         ("GET", ["runs", id, "plan"]) => parts::plan_of_run(world, call, id),
         ("GET", ["runs", id, kind]) => parts::list(world, call, id, kind),
         ("GET", [kind, id]) => parts::read(world, call, kind, id),
@@ -69,8 +74,9 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
 /// The routes that take no token.
 pub fn public(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     match (request.method.as_str(), path) {
-        ("GET", [".well-known", "terraform.json"]) => Ok(account::discovery()),
+        ("GET", [".well-known", "terraform.json"]) => Ok(account::discovery(world)),
         ("PUT", ["_archivist", "configurations", id]) => versions::upload(world, request, id),
+        ("GET", ["_archivist", "states", id]) => state::download(world, id),
         ("GET", ["_archivist", kind, id]) => logs::read(world, request, kind, id),
         _ => Err(Error::NotFound),
     }

@@ -4,11 +4,11 @@ use super::call::Call;
 use super::document::{Answer, Document, Paging};
 use super::parts::View;
 use super::runs;
-use crate::sim::{Error, Run, RunId, Status, World};
+use crate::sim::{Error, ListOrder, Run, RunId, Status, World};
 
 pub fn of_workspace(world: &World, call: Call, id: &str) -> Answer {
     let asks_for_operations = call.parameter("filter[operation]").is_some();
-    let runs = newest_first(world, call, &call.workspace(world, id)?.runs)?;
+    let runs = listed(world, call, &call.workspace(world, id)?.runs)?;
     let runs = runs.filter(|run| asks_for_operations || !run.spec.plan_only);
     let (page, paging) = call.page(world, runs);
     answer(world, call, &page, paging)
@@ -16,9 +16,13 @@ pub fn of_workspace(world: &World, call: Call, id: &str) -> Answer {
 
 pub fn of_organization(world: &World, call: Call, name: &str) -> Answer {
     call.require(!world.options.dialect.no_organization_run_list)?;
-    let runs = newest_first(world, call, &call.organization(world, name)?.runs)?;
-    let runs =
-        runs.filter(|run| call.filter_admits("filter[workspace_names]", &run.workspace_name));
+    let runs = listed(world, call, &call.organization(world, name)?.runs)?;
+    let has_plan_only = !world.options.dialect.no_plan_only_in_lists
+        || call.parameter("filter[operation]").is_some();
+    let runs = runs.filter(|run| {
+        (has_plan_only || !run.spec.plan_only)
+            && call.filter_admits("filter[workspace_names]", &run.workspace_name)
+    });
     let (page, mut paging) = call.page(world, runs);
     paging.meta.pagination.total_count = None;
     paging.meta.pagination.total_pages = None;
@@ -39,8 +43,8 @@ fn answer(world: &World, call: Call, page: &[&Run], paging: Paging) -> Answer {
         .ok()
 }
 
-/// Applies the filters that both lists have.
-fn newest_first<'a>(
+/// Applies the order and the filters that both lists have.
+fn listed<'a>(
     world: &'a World,
     call: Call<'a>,
     ids: &'a [RunId],
@@ -52,7 +56,13 @@ fn newest_first<'a>(
         Some("discardable") => in_discardable_group,
         Some(_) => return Err(Error::BadRequest("Invalid status group".into())),
     };
-    Ok(world.lookup(ids).rev().filter(move |run| {
+    let mut runs = Vec::from_iter(world.lookup(ids));
+    match world.options.dialect.list_order {
+        ListOrder::NewestFirst => runs.reverse(),
+        ListOrder::OldestFirst => {}
+        ListOrder::ById => runs.sort_by_key(|run| run.id),
+    }
+    Ok(runs.into_iter().filter(move |run| {
         in_group(run)
             && call.filter_admits("filter[status]", run.status().as_str())
             && call.filter_admits("filter[operation]", operation(run))
@@ -98,6 +108,9 @@ fn matches_search(world: &World, call: Call, run: &Run) -> bool {
         call.parameter("search[user]"),
         call.parameter("search[commit]"),
     ) {
+        (None, None) if world.options.dialect.whole_message_search => call
+            .parameter("search[basic]")
+            .is_none_or(|text| run.message() == text),
         (None, None) => call.parameter("search[basic]").is_none_or(|text| {
             run.message().contains(text)
                 || run.id.to_string() == text

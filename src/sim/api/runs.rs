@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::call::Call;
 use super::document::{Answer, Data, Document, Identifier, Resource, millis, seconds};
 use super::parts::{Part, View};
-use super::{account, versions, workspaces};
+use super::{account, terraform, versions, workspaces};
 use crate::sim::model::Origin;
 use crate::sim::{
     Action, Cost, Error, Run, RunAttributes, RunSpec, RunVariable, Status, Token, Version, World,
@@ -95,7 +95,7 @@ pub fn resource(view: View) -> Resource {
 }
 
 pub fn at_position(View { world, run, token }: View, position_in_queue: Option<usize>) -> Resource {
-    let allows = |action| run.allows(action, world.options.dialect);
+    let allows = |action| run.allows(action, world);
     let actor = |action| run.event(action).map(|e| account::user_id(&e.actor));
     let defaults = RunAttributes::default();
     let asked = run.attributes.as_ref().unwrap_or(&defaults);
@@ -111,7 +111,8 @@ pub fn at_position(View { world, run, token }: View, position_in_queue: Option<u
         permissions: Permissions {
             can_apply: token.can_apply,
             can_discard: token.can_apply,
-            can_cancel: token.can_apply,
+            // As in a recorded answer, although the cancel then works.
+            can_cancel: token.can_apply && !run.spec.plan_only,
             can_force_cancel: token.can_force_cancel,
             can_force_execute: false,
             can_comment: true,
@@ -134,7 +135,10 @@ pub fn at_position(View { world, run, token }: View, position_in_queue: Option<u
         allow_empty_apply: asked.allow_empty_apply == Some(true),
         allow_config_generation: asked.allow_config_generation == Some(true),
         debugging_mode: asked.debugging_mode == Some(true),
-        terraform_version: asked.terraform_version.as_deref().unwrap_or("1.12.2"),
+        terraform_version: asked
+            .terraform_version
+            .as_deref()
+            .unwrap_or(terraform::VERSION),
         target_addrs: asked.target_addrs.as_deref(),
         replace_addrs: asked.replace_addrs.as_deref(),
         variables: asked.variables.as_deref().unwrap_or_default(),
@@ -188,6 +192,7 @@ pub fn included(world: &World, call: Call, runs: &[&Run]) -> Result<Vec<Resource
                 "tf_policy_evaluations" => view.all(Part::TfPolicyEvaluations),
                 "created_by" => vec![account::user(&run.spec.author)],
                 "workspace" => vec![workspaces::resource(
+                    world,
                     world.workspace(run.workspace_id)?,
                     call.token,
                 )],

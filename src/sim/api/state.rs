@@ -1,10 +1,13 @@
 //! A workspace's current state version and its outputs, which TFE extracts some time after an apply.
 
+use axum::Json;
+use axum::response::IntoResponse;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::call::Call;
 use super::document::{self, Answer, Document, Resource, millis};
+use super::terraform;
 use crate::sim::{Error, World};
 
 pub fn version(world: &World, call: Call, id: &str) -> Answer {
@@ -15,6 +18,7 @@ pub fn version(world: &World, call: Call, id: &str) -> Answer {
         status: &'static str,
         resources_processed: bool,
         created_at: String,
+        hosted_state_download_url: String,
     }
     let workspace = call.workspace(world, id)?;
     let state = workspace.state.as_ref().ok_or(Error::NotFound)?;
@@ -23,6 +27,7 @@ pub fn version(world: &World, call: Call, id: &str) -> Answer {
         status: "finalized",
         resources_processed: workspace.state_is_processed(),
         created_at: millis(state.created_at),
+        hosted_state_download_url: format!("{}/_archivist/states/{id}", world.url),
     };
     let resource = Resource::new("state-versions", state.run.part("sv", 0), attributes);
     Document::new(
@@ -31,6 +36,29 @@ pub fn version(world: &World, call: Call, id: &str) -> Answer {
             .one("workspace", "workspaces", id),
     )
     .ok()
+}
+
+/// A state file that has no resources and no outputs.
+pub fn download(world: &World, workspace: &str) -> Answer {
+    #[derive(Serialize)]
+    struct File<'a> {
+        version: u8,
+        terraform_version: &'a str,
+        serial: u32,
+        lineage: &'a str,
+    }
+    let state = world
+        .workspace(workspace.parse()?)?
+        .state
+        .as_ref()
+        .ok_or(Error::NotFound)?;
+    Ok(Json(File {
+        version: 4,
+        terraform_version: terraform::VERSION,
+        serial: state.serial,
+        lineage: workspace,
+    })
+    .into_response())
 }
 
 pub fn outputs(world: &World, call: Call, id: &str) -> Answer {

@@ -240,7 +240,7 @@ impl Verification {
             ))),
             Outcome::Failed(why) => Err(Error::BadRequest(format!("Verification failed: {why}"))),
             _ => {
-                self.draft.response = Some((outcome, jiff::Timestamp::now()));
+                self.draft.response = Some((outcome, world.now()));
                 self.save(world)
             }
         }

@@ -1,15 +1,16 @@
-//! Reading, listing, locking and unlocking workspaces.
+//! Creating, reading, listing, locking and unlocking workspaces.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::call::Call;
-use super::document::{Answer, Document, Resource};
+use super::document::{Answer, Data, Document, New, Resource};
 use super::parts::View;
-use super::{account, runs};
+use super::{account, runs, tags, terraform};
 use crate::sim::model::{Lock, Workspace, project_id};
-use crate::sim::{Error, Token, World};
+use crate::sim::{Error, Token, WorkspaceSpec, World};
 
 const INCLUDES: &[&str] = &["current_run", "locked_by", "project"];
+const TAGS: &str = "effective_tag_bindings";
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -19,8 +20,18 @@ struct Attributes<'a> {
     auto_apply: bool,
     auto_apply_run_trigger: bool,
     execution_mode: &'a str,
+    operations: bool,
+    structured_run_output_enabled: bool,
+    terraform_version: &'a str,
+    working_directory: &'a str,
+    vcs_repo: Option<Repository<'a>>,
     tag_names: &'a [String],
     permissions: Permissions,
+}
+
+#[derive(Serialize)]
+struct Repository<'a> {
+    identifier: &'a str,
 }
 
 #[derive(Serialize)]
@@ -31,7 +42,7 @@ struct Permissions {
     can_queue_destroy: bool,
 }
 
-pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
+pub fn resource(world: &World, workspace: &Workspace, token: &Token) -> Resource {
     let attributes = Attributes {
         name: &workspace.name,
         locked: workspace.lock.is_some(),
@@ -42,6 +53,13 @@ pub fn resource(workspace: &Workspace, token: &Token) -> Resource {
         } else {
             "remote"
         },
+        operations: !workspace.is_local,
+        structured_run_output_enabled: !world.options.dialect.console_logs,
+        terraform_version: terraform::VERSION,
+        working_directory: workspace.working_directory,
+        vcs_repo: workspace
+            .repository
+            .map(|identifier| Repository { identifier }),
         tag_names: &workspace.tags,
         permissions: Permissions {
             can_queue_run: true,
@@ -85,17 +103,63 @@ fn included(world: &World, call: Call, workspaces: &[&Workspace]) -> Result<Vec<
         _ => Some(project(&workspace.organization, &workspace.project)),
     };
     let mut found = Vec::new();
-    for name in call.includes(INCLUDES)? {
-        found.extend(workspaces.iter().filter_map(|w| related(w, name)));
+    for name in includes(world, call)? {
+        match name {
+            TAGS => found.extend(workspaces.iter().flat_map(|w| tags::of(world, w))),
+            _ => found.extend(workspaces.iter().filter_map(|w| related(w, name))),
+        }
     }
     Ok(found)
 }
 
+fn includes<'a>(world: &World, call: Call<'a>) -> Result<Vec<&'a str>, Error> {
+    match world.options.dialect.no_tag_bindings {
+        true => call.includes(INCLUDES),
+        false => call.includes(&[INCLUDES, &[TAGS]].concat()),
+    }
+}
+
+/// It names its tags only if they are included.
+fn as_asked(world: &World, call: Call, workspace: &Workspace) -> Resource {
+    let resource = resource(world, workspace, call.token);
+    match includes(world, call).is_ok_and(|names| names.contains(&TAGS)) {
+        true => resource.many(
+            tags::KIND,
+            tags::KIND,
+            tags::of(world, workspace).map(|it| it.id().to_owned()),
+        ),
+        false => resource,
+    }
+}
+
 pub fn read(world: &World, call: Call, id: &str) -> Answer {
     let workspace = call.workspace(world, id)?;
-    Document::new(resource(workspace, call.token))
+    Document::new(as_asked(world, call, workspace))
         .include(included(world, call, &[workspace])?)
         .ok()
+}
+
+pub fn create(world: &mut World, call: Call, organization: &str) -> Answer {
+    #[derive(Deserialize)]
+    struct Asked {
+        name: String,
+    }
+    let Asked { name } = call.body::<Data<New<Asked>>>()?.data.attributes;
+    if call
+        .organization(world, organization)?
+        .workspaces
+        .contains_key(&name)
+    {
+        return Err(Error::Invalid("Name has already been taken".into()));
+    }
+    let spec = WorkspaceSpec {
+        unconfigured: true,
+        ..WorkspaceSpec::default()
+    };
+    let id = world
+        .add_workspace(&format!("{organization}/{name}"), spec)
+        .id;
+    Document::new(resource(world, world.workspace(id)?, call.token)).created()
 }
 
 pub fn named(world: &World, call: Call, organization: &str, name: &str) -> Answer {
@@ -110,7 +174,7 @@ pub fn list(world: &World, call: Call, organization: &str) -> Answer {
         .filter(|(name, _)| name.contains(search))
         .filter_map(|(_, &id)| world.workspace(id).ok());
     let (page, paging) = call.page(world, found);
-    let data: Vec<_> = page.iter().map(|w| resource(w, call.token)).collect();
+    let data: Vec<_> = page.iter().map(|w| as_asked(world, call, w)).collect();
     Document::new(data)
         .include(included(world, call, &page)?)
         .paged(paging)

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{Error, Run, RunEvent, RunId, Status, World};
-use crate::sim::{Dialect, Person};
+use crate::sim::Person;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -18,7 +16,8 @@ pub enum Action {
 
 impl Run {
     /// The run's `actions` flags. They do not change until an accepted decision takes effect.
-    pub(in crate::sim) fn allows(&self, action: Action, dialect: Dialect) -> bool {
+    pub(in crate::sim) fn allows(&self, action: Action, world: &World) -> bool {
+        let dialect = world.options.dialect;
         use Status::{ApplyQueued, Applying, Pending, PlanQueued, Planning};
         match action {
             Action::Confirm => self.is_confirmable(),
@@ -33,7 +32,7 @@ impl Run {
             },
             Action::ForceCancel => {
                 let available = self.force_cancel_available_at;
-                !self.is_final() && available.is_some_and(|at| at <= Timestamp::now())
+                !self.is_final() && available.is_some_and(|at| at <= world.now())
             }
         }
     }
@@ -51,11 +50,11 @@ impl World {
     ) -> Result<(), Error> {
         let run = self.run(id)?;
         let too_late = run.accepted.is_some() && action != Action::ForceCancel;
-        if too_late || !run.allows(action, self.options.dialect) {
+        if too_late || !run.allows(action, self) {
             return Err(Error::TransitionNotAllowed);
         }
         let cool_off = self.options.real(run.spec.durations.cool_off);
-        let at = Timestamp::now();
+        let at = self.now();
         let run = self.run_mut(id)?;
         run.events.push(RunEvent {
             action: Some(action),

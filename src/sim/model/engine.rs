@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
 
 use super::script::{self, Gate, Step};
@@ -91,6 +90,7 @@ impl World {
         if rng.random::<f64>() < self.options.faults.invent_status && spec.invented.is_none() {
             spec = spec.invent("plan_attesting", Status::Planning, InventedKind::Passing);
         }
+        let created_at = self.now();
         let workspace = self.workspace_entry(path);
         workspace.runs.push(id);
         spec.auto_apply.get_or_insert(workspace.auto_apply);
@@ -102,7 +102,7 @@ impl World {
             version,
             attributes,
             source,
-            created_at: Timestamp::now(),
+            created_at,
             history: Vec::new(),
             events: Vec::new(),
             force_cancel_available_at: None,
@@ -201,13 +201,14 @@ impl World {
     }
 
     fn advance(&mut self, id: RunId) -> Result<(), Error> {
+        let at = self.now();
         let run = self.run_mut(id)?;
         let next = run.ahead.pop_front().ok_or(Error::TransitionNotAllowed)?;
         let left = std::mem::replace(&mut run.step, next);
         let cause = run.accepted.take();
         run.history.push(Transition {
             status: next.status,
-            at: Timestamp::now(),
+            at,
         });
         if let (Gate::Confirmation | Gate::Override, Some(person)) = (next.gate, run.spec.person) {
             let (Person::Confirms(delay) | Person::Discards(delay)) = person;

@@ -103,6 +103,7 @@ impl World {
         let dialect = self.options.dialect;
         if run.spec.plan_only
             || (is_undocumented(run.status(), cause) && !dialect.notify_undocumented)
+            || (dialect.notify_only_observed && !has_been_observed(run.status()))
         {
             return Ok(());
         }
@@ -165,9 +166,19 @@ fn is_undocumented(status: Status, cause: Option<Action>) -> bool {
     }
 }
 
+fn has_been_observed(status: Status) -> bool {
+    use Status::*;
+    matches!(
+        status,
+        Pending | Planning | Planned | Applying | Applied | PlannedAndFinished | Errored | Canceled
+    )
+}
+
 fn triggers(step: Step, dialect: Dialect) -> Vec<String> {
     use Status::*;
     let (classic, fine) = match (step.status, step.gate) {
+        (CostEstimated, Gate::Confirmation) => (Some("needs_attention"), Some("cost_estimated")),
+        (PolicyChecked, Gate::Confirmation) => (Some("needs_attention"), Some("policies_checked")),
         (_, Gate::Confirmation) => (Some("needs_attention"), Some("pending_apply_approval")),
         (_, Gate::Override) => (Some("needs_attention"), Some("policy_override_required")),
         (Pending, _) => (Some("created"), Some("created")),
@@ -179,15 +190,10 @@ fn triggers(step: Step, dialect: Dialect) -> Vec<String> {
         (Invented(name), _) => (Some(name), Some(name)),
         _ => (None, None),
     };
-    let progress = match step.status {
-        CostEstimated => Some("cost_estimated"),
-        PolicyChecked => Some("policies_checked"),
-        _ => None,
-    };
     let mut names = match dialect.triggers {
         Triggers::Classic => vec![classic],
-        Triggers::Fine => vec![progress, fine],
-        Triggers::Both => vec![progress, classic, fine],
+        Triggers::Fine => vec![fine],
+        Triggers::Both => vec![classic, fine],
     };
     names.dedup();
     let names = names.into_iter().flatten();

@@ -9,8 +9,8 @@ use crate::sim::{Triggers, Webhook};
 const MOST_PER_WORKSPACE: usize = 20;
 const CLASSIC: &str =
     "run:created run:planning run:needs_attention run:applying run:completed run:errored";
-const FINE: &str = "run:pending_apply_approval run:policy_override_required run:cost_estimated \
-    run:policies_checked run:run_errored run:run_canceled run:policy_soft_failed";
+const FOR_ATTENTION: &str = "run:pending_apply_approval run:policy_override_required run:cost_estimated run:policies_checked";
+const FOR_ERRORED: &str = "run:run_errored run:run_canceled run:policy_soft_failed";
 const OTHERS: &str = "assessment:drifted assessment:check_failure assessment:failed \
     workspace:auto_destroy_reminder workspace:auto_destroy_run_results";
 
@@ -67,9 +67,12 @@ impl World {
         &self,
         workspace: &Workspace,
     ) -> impl Iterator<Item = (SubscriptionId, &Subscription)> {
-        let project = Subscribable::Project(workspace.project_id());
+        let (project, is_included) = (
+            Subscribable::Project(workspace.project_id()),
+            !workspace.is_excluded,
+        );
         self.subscriptions_of(&Subscribable::Workspace(workspace.id))
-            .chain(self.subscriptions_of(&project))
+            .chain(self.subscriptions_of(&project).filter(move |_| is_included))
     }
 
     pub(in crate::sim) fn subscriptions_of(
@@ -98,7 +101,8 @@ impl World {
         let is_in = |list: &str, trigger: &str| list.split_whitespace().any(|it| it == trigger);
         let is_known = |trigger: &str| {
             is_in(CLASSIC, trigger)
-                || (is_in(FINE, trigger) && dialect.triggers != Triggers::Classic)
+                || ((is_in(FOR_ATTENTION, trigger) || is_in(FOR_ERRORED, trigger))
+                    && dialect.triggers != Triggers::Classic)
                 || (!dialect.only_run_triggers
                     && (is_in(OTHERS, trigger) || (trigger == "workspace:deleted" && is_workspace)))
         };
@@ -119,15 +123,15 @@ impl World {
             ));
         }
         if dialect.triggers == Triggers::Fine {
-            let finer = |trigger: &String| match trigger.as_str() {
-                "run:needs_attention" => vec![
-                    "run:pending_apply_approval".into(),
-                    "run:policy_override_required".into(),
-                ],
-                "run:errored" => vec!["run:run_errored".into(), "run:run_canceled".into()],
-                _ => vec![trigger.clone()],
-            };
-            draft.triggers = draft.triggers.iter().flat_map(finer).collect();
+            let finer = draft.triggers.iter().map(|trigger| match trigger.as_str() {
+                "run:needs_attention" => FOR_ATTENTION,
+                "run:errored" => FOR_ERRORED,
+                other => other,
+            });
+            draft.triggers = finer
+                .flat_map(str::split_whitespace)
+                .map(Into::into)
+                .collect();
         }
         Ok(())
     }
@@ -144,8 +148,9 @@ impl World {
     }
 
     pub(in crate::sim) fn note_response(&mut self, id: SubscriptionId, outcome: Outcome) {
+        let now = self.now();
         if let Some((_, it)) = self.subscriptions.get_mut(&id) {
-            it.response = Some((outcome, Timestamp::now()));
+            it.response = Some((outcome, now));
         }
     }
 }

@@ -38,7 +38,7 @@ impl Version {
 impl World {
     /// A usable version, which the caller adds to its workspace's list.
     pub(super) fn new_version(&mut self, workspace_id: WorkspaceId) -> &mut Version {
-        let id = VersionId(self.ids.random());
+        let (id, now) = (VersionId(self.ids.random()), self.now());
         self.versions.entry(id).or_insert(Version {
             id,
             workspace_id,
@@ -47,7 +47,7 @@ impl World {
             provisional: false,
             auto_queue_runs: false,
             archive: None,
-            uploaded_at: Some(Timestamp::now()),
+            uploaded_at: Some(now),
             errored: false,
         })
     }
@@ -114,6 +114,7 @@ impl World {
     }
 
     pub(super) fn process(&mut self, id: VersionId) -> Result<(), Error> {
+        let now = self.now();
         let version = self.versions.get_mut(&id).ok_or(Error::NotFound)?;
         let workspace = self
             .workspaces
@@ -126,7 +127,7 @@ impl World {
             .archive
             .as_ref()
             .is_some_and(|a| a.starts_with(&GZIP_MAGIC));
-        version.uploaded_at = (!version.errored).then(Timestamp::now);
+        version.uploaded_at = (!version.errored).then_some(now);
         if version.auto_queue_runs && !version.errored {
             let spec = RunSpec {
                 message: "New configuration uploaded via the Terraform Enterprise API".into(),

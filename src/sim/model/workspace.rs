@@ -1,6 +1,6 @@
 //! Workspaces and their locks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -34,6 +34,12 @@ pub struct Workspace {
     pub default_spec: RunSpec,
     pub variables: Vec<Variable>,
     pub tags: Vec<String>,
+    /// Its own key-value tags.
+    pub tag_bindings: BTreeMap<String, String>,
+    pub working_directory: &'static str,
+    pub repository: Option<&'static str>,
+    /// Its project's notification configurations leave it out, which the API does not show.
+    pub is_excluded: bool,
     pub state: Option<State>,
     /// A test keeps its state, or its uploads, from being processed.
     pub outputs_held: bool,
@@ -128,6 +134,10 @@ impl World {
             default_spec: RunSpec::default(),
             variables: Vec::new(),
             tags: Vec::new(),
+            tag_bindings: BTreeMap::new(),
+            working_directory: spec.working_directory,
+            repository: spec.repository,
+            is_excluded: spec.excluded,
             state: None,
             outputs_held: false,
             uploads_held: false,
@@ -175,7 +185,7 @@ impl World {
     /// Records the state that a run leaves when it ends after it has begun to apply. One that did
     /// not succeed keeps the outputs as they were.
     pub(super) fn write_state(&mut self, id: RunId) -> Result<(), Error> {
-        let run = self.run(id)?;
+        let (run, created_at) = (self.run(id)?, self.now());
         let processed_at = Instant::now() + self.options.real(run.spec.durations.check);
         let outputs = (run.status() == Status::Applied).then(|| run.spec.outputs.clone());
         let workspace = self.workspace_mut(run.workspace_id)?;
@@ -187,7 +197,7 @@ impl World {
         workspace.state = Some(State {
             run: id,
             serial: serial + 1,
-            created_at: Timestamp::now(),
+            created_at,
             outputs: outputs.unwrap_or(previous),
             processed_at,
         });

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use jiff::Timestamp;
 use rand::SeedableRng;
 
 use super::engine::Timers;
@@ -50,6 +51,9 @@ pub struct Organization {
     /// Runs that have a slot.
     pub running: BTreeSet<RunId>,
     pub sets: BTreeMap<(SetKind, String), Set>,
+    /// Key-value tags, by project.
+    pub project_tags: BTreeMap<String, BTreeMap<String, String>>,
+    pub stacks: Vec<String>,
 }
 
 impl World {
@@ -73,6 +77,13 @@ impl World {
             url,
             ids,
         }
+    }
+
+    /// By the server's own clock.
+    pub(in crate::sim) fn now(&self) -> Timestamp {
+        let now = Timestamp::now();
+        now.checked_add(self.options.dialect.clock_skew)
+            .unwrap_or(now)
     }
 
     pub fn run(&self, id: RunId) -> Result<&Run, Error> {
@@ -157,7 +168,7 @@ impl World {
         self.workspaces.get_mut(&id).ok_or(Error::NotFound)
     }
 
-    pub(super) fn organization_entry(&mut self, name: &str) -> &mut Organization {
+    pub(in crate::sim) fn organization_entry(&mut self, name: &str) -> &mut Organization {
         self.organizations.entry(name.into()).or_default()
     }
 }

@@ -97,3 +97,34 @@ async fn headers_have_a_limit() {
     let mut request = Raw::request(&rig, "GET /v1/runs", &header).await;
     assert!(matches!(request.status().await, None | Some(431)));
 }
+
+#[tokio::test]
+async fn an_idle_connection_has_a_time_out_of_its_own() {
+    let rig = Rig::start(&[("HTTP__READ_TIMEOUT", "300ms")]).await;
+    let head = "GET /healthz HTTP/1.1\r\nHost: runbell\r\n";
+    let mut kept = Raw::request(&rig, "GET /healthz", "").await;
+    assert_eq!(kept.status().await, Some(200));
+    // These two show that the time for a head has passed, and still holds for a later request.
+    assert_eq!(Raw::open(&rig.url).await.status().await, None);
+    let mut stalling = Raw::request(&rig, "GET /healthz", "").await;
+    assert_eq!(stalling.status().await, Some(200));
+    stalling.send(head.as_bytes()).await;
+    assert!(!stalling.rest().await.contains("HTTP/1.1"));
+
+    kept.send(format!("{head}Connection: close\r\n\r\n").as_bytes())
+        .await;
+    assert!(kept.rest().await.contains("HTTP/1.1 200"));
+
+    let rig = Rig::start(&[
+        ("HTTP__READ_TIMEOUT", "300ms"),
+        ("HTTP__IDLE_TIMEOUT", "500ms"),
+    ])
+    .await;
+    assert!(
+        Raw::request(&rig, "GET /healthz", "")
+            .await
+            .rest()
+            .await
+            .starts_with("HTTP/1.1 200")
+    );
+}

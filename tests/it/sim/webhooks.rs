@@ -70,9 +70,8 @@ async fn only_some_transitions_notify() {
         (Triggers::Classic, discarded, "created/pending planning/planning needs_attention/planned errored/discarded"),
         (Triggers::Classic, checked.clone(), "created/pending planning/planning needs_attention/policy_override \
             needs_attention/policy_checked applying/applying completed/applied"),
-        (Triggers::Fine, checked, "created/pending planning/planning cost_estimated/cost_estimated \
-            policy_override_required/policy_override policies_checked/policy_checked \
-            pending_apply_approval/policy_checked applying/applying completed/applied"),
+        (Triggers::Fine, checked, "created/pending planning/planning policy_override_required/policy_override \
+            policies_checked/policy_checked applying/applying completed/applied"),
     ];
     for (triggers, spec, expected) in cases {
         let tfe = Tfe::start().await;

@@ -4,6 +4,7 @@ mod commands;
 mod deciding;
 mod limits;
 mod messages;
+mod people;
 pub mod server;
 mod transport;
 

@@ -54,6 +54,14 @@ pub struct State {
     pub triggers: HashMap<String, Instant>,
     /// For each response URL, its user and how often it has been used.
     pub responses: HashMap<String, (String, usize)>,
+    /// Laid over the answer of `auth.test`.
+    pub installation: serde_json::Map<String, Value>,
+    /// Those who are not plain members of [`TEAM`].
+    pub accounts: HashMap<&'static str, Value>,
+    /// Besides `S1`.
+    pub groups: BTreeMap<String, Vec<&'static str>>,
+    /// Every call's method.
+    pub log: Vec<(String, Instant)>,
     calls: BTreeMap<String, Vec<Instant>>,
 }
 
@@ -164,6 +172,7 @@ impl State {
                 .respond(path, arguments, header("authorization"))
                 .into_response();
         };
+        self.log.push((method.into(), Instant::now()));
         let token = if method == "apps.connections.open" {
             "Bearer xapp-1"
         } else {
@@ -172,9 +181,7 @@ impl State {
         let result = match self.faults.get_mut(method).and_then(VecDeque::pop_front) {
             Some(fault) => Err(fault),
             None if header("authorization") != token => Err(self.offence("invalid_auth")),
-            None if method == "usergroups.users.list" && is_json => {
-                Err(self.offence("invalid_arguments"))
-            }
+            None if method.starts_with("user") && is_json => Err(self.offence("invalid_arguments")),
             None if method == "apps.connections.open" => Ok(json!({"url": socket_url})),
             None => self.call(method, arguments),
         };
@@ -183,9 +190,14 @@ impl State {
                 fields["ok"] = json!(true);
                 Json(fields).into_response()
             }
-            Err("ratelimited") => {
-                (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response()
-            }
+            Err("ratelimited") => (
+                StatusCode::TOO_MANY_REQUESTS,
+                [(
+                    "retry-after",
+                    if method.starts_with("user") { "4" } else { "1" },
+                )],
+            )
+                .into_response(),
             Err(error) => Json(json!({"ok": false, "error": error})).into_response(),
         }
     }
@@ -196,11 +208,42 @@ impl State {
             return Err(self.offence("invalid_blocks"));
         }
         match method {
-            "auth.test" => Ok(json!({"team_id": TEAM, "user_id": "UBOT"})),
+            "auth.test" => {
+                let mut answer = json!({"team_id": TEAM, "user_id": "UBOT"});
+                answer
+                    .as_object_mut()
+                    .unwrap()
+                    .extend(self.installation.clone());
+                Ok(answer)
+            }
+            "users.info" => {
+                let account = self
+                    .accounts
+                    .get(arguments["user"].as_str().unwrap())
+                    .cloned();
+                Ok(json!({"user": account.unwrap_or(json!({"team_id": TEAM}))}))
+            }
+            "usergroups.list" | "usergroups.users.list"
+                if self.installation.contains_key("is_enterprise_install")
+                    && arguments["team_id"].is_null() =>
+            {
+                Err("missing_argument")
+            }
+            "usergroups.list" => {
+                self.limit(method.into(), 20, 60)?;
+                let groups = self
+                    .groups
+                    .iter()
+                    .map(|(id, users)| json!({"id": id, "users": users}));
+                Ok(json!({"usergroups": Vec::from_iter(groups)}))
+            }
             "usergroups.users.list" if arguments["usergroup"] == "S1" => {
                 Ok(json!({"users": ["UGROUP"]}))
             }
-            "usergroups.users.list" => Err("no_such_subteam"),
+            "usergroups.users.list" => {
+                let users = self.groups.get(arguments["usergroup"].as_str().unwrap());
+                Ok(json!({"users": users.ok_or("no_such_subteam")?}))
+            }
             "chat.postMessage" if channel == "CGONE" => Err("not_in_channel"),
             "chat.postMessage" => {
                 self.limit(format!("{method} {channel}"), 1, 1)?;

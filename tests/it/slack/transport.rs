@@ -32,6 +32,18 @@ async fn a_request_needs_a_recent_signature() {
             200
         );
     }
+    assert_eq!(
+        chat.post(&format!("ssl_check=1&{body}"), now, "")
+            .await
+            .status,
+        200
+    );
+    assert_eq!(
+        chat.rig
+            .metric(r#"slack_requests_total{outcome="accepted"}"#)
+            .await,
+        0.0
+    );
     assert!(chat.slack.state.borrow().private.is_empty());
 
     let secretless = Chat::over(Over::Socket, &[]).await;
@@ -102,4 +114,32 @@ async fn socket_mode_reconnects_and_opens_the_new_connection_before_the_old_one_
             .contains("No runs")
     );
     assert!(!chat.rig.service().stderr().contains("ticket"));
+}
+
+#[tokio::test]
+async fn socket_mode_that_slack_refuses_is_logged_and_counted_until_it_is_back() {
+    let chat = Chat::over(Over::Socket, &[]).await;
+    let is_down = async || chat.rig.metric("slack_socket_down").await == 1.0;
+    for reason in ["too_many_websockets", "link_disabled"] {
+        chat.slack
+            .until("a connection", |state| state.sockets.last().cloned())
+            .await;
+        chat.slack.state.send_modify(|state| {
+            state
+                .faults
+                .insert("apps.connections.open", ["internal_error"; 99].into());
+            let frame = json!({"type": "disconnect", "reason": reason});
+            state.sockets.pop().unwrap().send(Some(frame)).unwrap();
+        });
+        assert!(
+            chat.rig
+                .service()
+                .until_logged(reason)
+                .await
+                .contains("WARN")
+        );
+        assert!(is_down().await);
+        chat.slack.state.send_modify(|state| state.faults.clear());
+        eventually("the connection", async || !is_down().await).await;
+    }
 }

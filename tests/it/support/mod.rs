@@ -11,6 +11,7 @@ mod receiver;
 pub mod relay;
 mod rig;
 mod stream;
+mod terraform;
 pub mod tls;
 
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub use self::{
     receiver::{Received, Receiver, Response, SINK_SECRET, sink},
     rig::{ADMIN, QUICK, Reply, Rig, SECRET},
     stream::Stream,
+    terraform::Terraform,
 };
 
 /// Only a failing test waits this long.

@@ -3,7 +3,10 @@
 use std::{
     fs,
     net::TcpListener,
-    os::unix::{fs::chown, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
 };
@@ -21,28 +24,77 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
-        let dir = TempDir::new().unwrap();
-        if is_root() {
-            chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
-        let port = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port();
-        let options =
-            format!("-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=");
-        let postgres = Self {
-            url: format!("postgres://runbell@127.0.0.1:{port}/postgres"),
-            dir,
-            options,
-        };
+        let postgres = Self::empty();
         postgres.run(
             "initdb",
             &["-U", "runbell", "-A", "trust", "-E", "UTF8", "--no-sync"],
         );
         postgres.revive();
         postgres
+    }
+
+    /// A hot standby that follows it.
+    pub fn standby(&self) -> Self {
+        let standby = Self::empty();
+        standby.run(
+            "pg_basebackup",
+            &[
+                "-d",
+                &self.url,
+                "-D",
+                "data",
+                "-R",
+                "--checkpoint=fast",
+                "--no-sync",
+            ],
+        );
+        standby.revive();
+        standby
+    }
+
+    pub fn restart_with_tls(&mut self, certificate: &str, key: &str) {
+        for (name, text) in [("server.crt", certificate), ("server.key", key)] {
+            let path = self.dir.path().join("data").join(name);
+            fs::write(&path, text).unwrap();
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+            hand_over(&path);
+        }
+        self.options += " -c ssl=on";
+        self.crash();
+        self.revive();
+    }
+
+    /// Debian's PgBouncer in front of it, with stock settings but for `pool_mode`. Returns its URL too.
+    pub fn behind_pgbouncer(&self, pool_mode: &str) -> (tokio::process::Child, String) {
+        let (own, port) = (
+            self.url.parse::<url::Url>().unwrap().port().unwrap(),
+            free_port(),
+        );
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={own} user=runbell\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {pool_mode}\n"
+        );
+        fs::write(self.dir.path().join("pgbouncer.ini"), settings).unwrap();
+        let mut command = tokio::process::Command::from(self.command("/usr/sbin/pgbouncer"));
+        let child = command
+            .args(["--quiet", "pgbouncer.ini"])
+            .kill_on_drop(true)
+            .spawn()
+            .expect("pgbouncer");
+        (
+            child,
+            format!("postgres://runbell@127.0.0.1:{port}/postgres"),
+        )
+    }
+
+    fn empty() -> Self {
+        let (dir, port) = (TempDir::new().unwrap(), free_port());
+        hand_over(dir.path());
+        Self {
+            url: format!("postgres://runbell@127.0.0.1:{port}/postgres"),
+            dir,
+            options: format!("-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="),
+        }
     }
 
     /// With no checkpoint, so that the next start has to recover.
@@ -82,6 +134,20 @@ impl Drop for Postgres {
             .command("pg_ctl")
             .args(["stop", "--mode", "immediate"])
             .output();
+    }
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
+}
+
+fn hand_over(path: &Path) {
+    if is_root() {
+        chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
     }
 }
 

@@ -165,7 +165,7 @@ impl Rig {
         self.spawn_with_settings(args).finish().await
     }
 
-    fn spawn_with_settings(&self, args: &[&str]) -> Process {
+    pub fn spawn_with_settings(&self, args: &[&str]) -> Process {
         let variables = self
             .settings
             .iter()
@@ -400,6 +400,16 @@ impl Rig {
             self.metric("waiting_clients").await >= count as f64
         })
         .await;
+    }
+
+    /// Without service discovery, which is no call to the API.
+    pub fn api_calls(&self) -> Vec<runbell::sim::Request> {
+        Vec::from_iter(
+            self.sim
+                .requests()
+                .into_iter()
+                .filter(|it| it.path.starts_with("/api/v2/")),
+        )
     }
 
     pub fn reads_of(&self, run: impl Display) -> usize {

@@ -65,8 +65,9 @@ spec:
           livenessProbe:
             httpGet: { path: /healthz, port: http }
             timeoutSeconds: 5
+          # GKE's Ingress copies its health check from a readiness probe on the backend's own port.
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: hooks }
             periodSeconds: 5
             timeoutSeconds: 5
           {{- if not $sqlite }}
