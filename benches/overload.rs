@@ -17,7 +17,6 @@ use std::{
 use common::{support::*, traffic::WORKSPACES, *};
 use futures_util::future::join_all;
 use runbell::sim::RunSpec;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -27,15 +26,7 @@ const HOLD: Duration = Duration::from_secs(3);
 
 #[tokio::main]
 async fn main() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    )
-    .unwrap();
+    allow_many_connections();
     println!(
         "{:44} {:>9} {:>10} {:>10}  answers (0: none)",
         "load", "peak", "webhook", "/readyz"

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use common::{support::*, traffic::Connection, *};
 use runbell::sim::{RunSpec, Status};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 const RUNS: usize = 10_000;
@@ -20,15 +19,7 @@ const CLIENTS: usize = 5000;
 
 #[tokio::main]
 async fn main() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    )
-    .unwrap();
+    allow_many_connections();
     let rig = Rig::start(&[
         ("TFE__REQUESTS_PER_SECOND", ""),
         ("TFE__RUN_LISTS_PER_MINUTE", ""),

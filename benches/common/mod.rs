@@ -6,7 +6,7 @@ pub mod traffic;
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 
 use self::{support::Rig, traffic::Traffic};
 
@@ -15,6 +15,12 @@ pub const ALONE: &[(&str, &str)] = &[("TFE__TOKEN", "")];
 
 pub fn size(variable: &str, default: usize) -> usize {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+pub fn allow_many_connections() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).unwrap();
 }
 
 pub fn percentile(times: &mut [Duration], percent: usize) -> Duration {

@@ -73,6 +73,9 @@ async fn probe(args: &Args, workspace: &Workspace) -> anyhow::Result<Exit> {
             ]
         }))?,
     }
+    if report.is_sound() {
+        progress("runbell works with this TFE, and needs nothing changed.");
+    }
     outcome.map(|()| {
         if report.is_sound() {
             Exit::Success

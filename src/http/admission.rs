@@ -9,13 +9,13 @@ use std::sync::{
 };
 
 use axum::{
-    Extension,
+    Router,
     body::{Body, Bytes, HttpBody},
-    extract::{FromRequestParts, Request, State},
+    extract::{FromRequestParts, Request},
     http::{Method, request::Parts},
-    middleware::Next,
     response::Response,
 };
+use tower::Service;
 
 use super::{
     App,
@@ -197,19 +197,19 @@ impl FromRequestParts<App> for Admission {
     }
 }
 
-/// Around every route.
+/// Around every route. As a layer it would cost each waiting client some kilobytes more.
 pub async fn admit(
-    State(app): State<App>,
-    Extension(connection): Extension<Arc<Connection>>,
+    app: &App,
+    connection: &Arc<Connection>,
+    router: &mut Router,
     mut request: Request,
-    next: Next,
 ) -> Result<Response> {
     let (path, is_read) = (request.uri().path(), request.method() != Method::POST);
     let is_intake = path.starts_with("/hooks/") || matches!(path, "/healthz" | "/readyz");
     let is_static = path.starts_with("/assets/") || path == "/openapi.json";
     let admission = Admission(Arc::new(Taken {
         capacity: app.capacity.clone(),
-        connection,
+        connection: connection.clone(),
         is_intake,
         has_begun: false.into(),
         shares: Mutex::default(),
@@ -222,7 +222,7 @@ pub async fn admit(
         false => {}
     }
     request.extensions_mut().insert(admission.clone());
-    let response = next.run(request).await;
+    let Ok(response) = router.call(request).await;
 
     let size = response.body().size_hint().exact().unwrap_or(0) as usize;
     if size <= SMALL_BYTES || is_static {

@@ -27,11 +27,8 @@ use axum::{
     Router,
     body::Bytes,
     http::header,
-    middleware::from_fn_with_state,
-    response::Response,
     routing::{get, post},
 };
-use tower::util::MapResponseLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use self::{admission::Capacity, server::serve};
@@ -118,15 +115,8 @@ pub fn hooks_alone() -> Router<App> {
 }
 
 fn finish(routes: Router<App>, app: App) -> Router {
-    let responses = app.engine.metrics.responses.clone();
-    let count = move |response: Response| {
-        responses.count(response.status().as_u16());
-        response
-    };
     routes
         .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
-        .layer(from_fn_with_state(app.clone(), admission::admit))
-        .layer(MapResponseLayer::new(count))
         .with_state(app)
 }

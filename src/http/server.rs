@@ -1,8 +1,8 @@
 //! The accept loop. It is ours, not axum's, so that no client can hold more than its share.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use axum::Router;
+use axum::{Router, body::Body, response::IntoResponse};
 use futures_util::FutureExt;
 use hyper::{Request, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -12,10 +12,10 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::task::TaskTracker;
-use tower::ServiceExt;
 
 use super::{
     App,
+    admission::admit,
     connections::{Connection, MAX_HEAD_BYTES, Phase},
     socket::Socket,
 };
@@ -47,10 +47,20 @@ pub async fn serve(listener: TcpListener, routes: Router<App>, app: App) {
 
 async fn converse(stream: TcpStream, connection: Arc<Connection>, router: Router, app: App) {
     let socket = Socket::new(stream, connection.clone(), app.write_timeout);
-    let service = service_fn(|mut request: Request<_>| {
+    let (app, connection) = (&app, &connection);
+    let service = service_fn(|request: Request<_>| {
         connection.note_head();
-        request.extensions_mut().insert(connection.clone());
-        router.clone().oneshot(request)
+        let (mut router, request) = (router.clone(), request.map(Body::new));
+        async move {
+            let response = admit(app, connection, &mut router, request)
+                .await
+                .into_response();
+            app.engine
+                .metrics
+                .responses
+                .count(response.status().as_u16());
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut http = pin!(
         http1::Builder::new()

@@ -62,7 +62,8 @@ pub struct Rights<'a> {
     slack: &'a Slack,
     person: &'a Person,
     rules: Vec<&'a Rule>,
-    /// Those of which Slack refuses to tell. They grant nothing, and still forbid.
+    /// Those of which Slack refuses to tell, and those for everybody if this is a guest. They grant
+    /// nothing, and still forbid.
     doubtful: Vec<&'a Rule>,
 }
 
@@ -90,6 +91,7 @@ impl Slack {
         for rule in &self.settings.approvers {
             match self.names(rule, &person.id, &groups).await {
                 Ok(true) => rules.push(rule),
+                Ok(false) if rule.is_for_everybody => doubtful.push(rule),
                 Ok(false) => {}
                 Err(error @ client::Error::Refused(_)) => {
                     refusal = refusal.or(rule.is_for_everybody.then_some(error));

@@ -9,6 +9,7 @@ use super::{
     document::{Document, Resource},
     error::{Error, Result},
     lenient::Lenient,
+    parts::FullRun,
 };
 use crate::domain::{action::Action, details::Check, names::RunId};
 
@@ -65,8 +66,30 @@ impl Session<'_> {
         Ok(bodies.any(|body| body.contains(text)))
     }
 
-    /// Whether the run's events show that another user has acted on it since `time`, and we have not.
-    pub async fn only_others_acted(&self, run: &RunId, time: Timestamp) -> Result<bool> {
+    /// Whether it was our user that took the action, some time after `time`. `None` if TFE does not tell.
+    pub async fn was_it_us(
+        &self,
+        run: &FullRun,
+        action: Action,
+        time: Timestamp,
+    ) -> Result<Option<bool>> {
+        let confirmer = run
+            .relationships
+            .id("confirmed-by")
+            .filter(|_| action == Action::Confirm);
+        let actors = match confirmer {
+            Some(user) => vec![user.to_owned()],
+            None => self.actors_since(&run.snapshot.run_id, time).await?,
+        };
+        if actors.is_empty() {
+            return Ok(None);
+        }
+        let call = self.get("read_account", &["account", "details"]);
+        let account: Resource<IgnoredAny> = self.json::<Document<_>>(call.decisive()).await?.data;
+        Ok(Some(actors.contains(&account.id)))
+    }
+
+    async fn actors_since(&self, run: &RunId, time: Timestamp) -> Result<Vec<String>> {
         #[derive(Deserialize, Default)]
         #[serde(default, rename_all = "kebab-case")]
         struct Event {
@@ -81,12 +104,8 @@ impl Session<'_> {
                 .0
                 .is_some_and(|at| at.as_second() >= since)
         });
-        let actors = Vec::from_iter(recent.filter_map(|it| it.relationships.id("actor")));
-        if actors.is_empty() {
-            return Ok(false);
-        }
-        let call = self.get("read_account", &["account", "details"]);
-        let account: Resource<IgnoredAny> = self.json::<Document<_>>(call).await?.data;
-        Ok(!actors.contains(&account.id.as_str()))
+        Ok(recent
+            .filter_map(|it| it.relationships.id("actor").map(str::to_owned))
+            .collect())
     }
 }

@@ -12,8 +12,8 @@ use super::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// A server that gave no clear answer is taken for a usual one, and asked again after this.
-const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// With no clear answer the last address stands, or else the usual one, for this long.
+const AFTER_FAILURE: Duration = Duration::from_secs(15);
 const LIFETIME: Duration = Duration::from_hours(1);
 
 /// The API's address, and until when that is good.
@@ -57,13 +57,8 @@ impl Client {
             .send()
             .await
             .ok()?;
-        if answer.status().is_server_error()
-            || answer.status() == reqwest::StatusCode::TOO_MANY_REQUESTS
-        {
-            return None;
-        }
-        let Services { v2, v2_1, v2_2 } =
-            serde_json::from_slice(&read_body(answer).await.ok()?).unwrap_or_default();
+        let body = read_body(answer.error_for_status().ok()?).await.ok()?;
+        let Services { v2, v2_1, v2_2 } = serde_json::from_slice(&body).ok()?;
         let named = v2.0.or(v2_1.0).or(v2_2.0).and_then(|it| url.join(&it).ok());
         Some(named.filter(|named| {
             let is_same_host = named.origin() == url.origin();

@@ -10,10 +10,10 @@ use crate::domain::{
     run::Snapshot,
 };
 
+/// Fewer runs can be in order by chance.
+const MIN_DESCENTS: usize = 4;
 /// A list that goes by workspace can be in order by chance, but not across this many of them.
 const MIN_CROSSINGS: usize = 10;
-/// For an organization whose runs are nearly all in one workspace.
-const MIN_RUNS: usize = 300;
 
 #[derive(Default)]
 pub struct ListOrder {
@@ -46,7 +46,7 @@ impl ListOrder {
 
     /// `None` if there is too little to tell.
     pub fn is_newest_first(&self) -> Option<bool> {
-        (self.is_broken || self.descents > 0).then_some(!self.is_broken)
+        (self.is_broken || self.descents >= MIN_DESCENTS).then_some(!self.is_broken)
     }
 
     /// For a workspace's list: whether every run that is still to come is older than `time`.
@@ -57,6 +57,6 @@ impl ListOrder {
 
     /// The same for an organization's.
     pub fn has_passed_everywhere(&self, time: Timestamp) -> bool {
-        self.has_passed(time) && (self.crossings >= MIN_CROSSINGS || self.seen.len() >= MIN_RUNS)
+        self.has_passed(time) && self.crossings >= MIN_CROSSINGS
     }
 }

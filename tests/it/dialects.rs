@@ -4,8 +4,8 @@ use std::fs;
 
 use jiff::SignedDuration;
 use runbell::sim::{
-    Check, Cost, Dialect, Failure, Fault, InventedKind, ListOrder, PolicyKind, Requests, RunSpec,
-    Status, Triggers, WorkspaceSpec,
+    Action, Check, Cost, Dialect, Failure, Fault, InventedKind, ListOrder, PolicyKind, Requests,
+    RunSpec, Status, Token, Triggers, WorkspaceSpec,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -465,19 +465,25 @@ async fn an_action_whose_comment_is_not_listed_is_known_by_its_effect() {
         assert_eq!(rig.run(run).await["decisions"][0]["by"], "root");
     }
 
-    // Somebody else's decision is still not taken for ours.
-    let run = rig
-        .run_in(WEB, RunSpec::default(), "needs_confirmation")
-        .await;
-    let held = rig
-        .sim
-        .intercept(Requests::post("/actions/"), Fault::HoldBefore);
-    let (reply, ()) = tokio::join!(rig.act(run, "discard"), async {
-        rig.sim.until_caught(held).await;
-        rig.sim.discard(run).unwrap();
-        rig.sim.abort(held);
-    });
-    assert_eq!(reply.status, 409, "{}", reply.text);
+    // Somebody else's decision is still not taken for ours, even with no events to tell.
+    for (action, theirs) in [("discard", Action::Discard), ("confirm", Action::Confirm)] {
+        let run = rig
+            .run_in(WEB, RunSpec::default(), "needs_confirmation")
+            .await;
+        let held = rig
+            .sim
+            .intercept(Requests::post("/actions/"), Fault::HoldBefore);
+        let (reply, ()) = tokio::join!(rig.act(run, action), async {
+            rig.sim.until_caught(held).await;
+            rig.sim.act(run, theirs).unwrap();
+            rig.sim.abort(held);
+        });
+        assert_eq!(reply.status, 409, "{}", reply.text);
+        rig.sim.add_token(Token {
+            hidden_paths: vec!["run-events".into()],
+            ..Token::new(rig.sim.token())
+        });
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,9 @@
 
 use futures_util::future::join_all;
 use jiff::SignedDuration;
-use runbell::sim::{Changes, Dialect, ListOrder, Options, RateLimits, RunSpec, Status, Triggers};
+use runbell::sim::{
+    Changes, Dialect, Fault, ListOrder, Options, RateLimits, Requests, RunSpec, Status, Triggers,
+};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -205,6 +207,10 @@ async fn it_leaves_no_run_behind() {
         RunSpec::default().hold_at(Status::Planning),
     )
     .await;
+    rig.sim
+        .intercept(Requests::post("/runs$"), Fault::StatusAfter(502));
+    rig.sim
+        .intercept(Requests::get("/runs?").times(3), Fault::StatusBefore(502));
     let mut probe = rig.spawn_with_settings(&["doctor", "--probe", SCRATCH]);
     probe.until_logged("waiting for its plan").await;
     rig.until_tfe_run(SCRATCH, 6, |run| run.status() == Status::Planning)

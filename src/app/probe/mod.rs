@@ -3,7 +3,7 @@
 
 mod report;
 
-use std::{path::Path, pin::pin, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
@@ -52,8 +52,8 @@ pub async fn probe(
     let database = Existing::open(&location)
         .await
         .map_err(|error| outside::cannot_open(&location, &error));
-    let database =
-        database.context("the probe finds its webhooks in the running service's database")?;
+    let database = database
+        .context("start the service first, and run the probe beside it with the same settings")?;
     ensure!(
         !database.is_outdated,
         "the service is an older release; restart it on this one first"
@@ -77,13 +77,14 @@ pub async fn probe(
         "The probe will start a plan in {workspace} with auto-apply off, search for it, comment on it and discard it. \
          It applies nothing. Ctrl-C stops it, and its run."
     ));
-    let mut interrupted = pin!(stop_signal()?);
+    let (stopped, hung_up) = (stop_signal()?, hang_up()?);
     let probe = Probe::start(session, &settings, found.place).await?;
     say(format!("Started {}; waiting for its plan.", probe.run));
     let planned = tokio::select! {
-        planned = timeout(PLAN_TIMEOUT, probe.until_at_rest()) => planned.unwrap_or_else(|_| Err(anyhow!("the plan took too long"))),
-        () = &mut interrupted => Err(anyhow!("interrupted")),
-    };
+            planned = timeout(PLAN_TIMEOUT, probe.until_at_rest()) => planned.unwrap_or_else(|_| Err(anyhow!("the plan took too long"))),
+            () = stopped => Err(anyhow!("interrupted")),
+    () = hung_up => Err(anyhow!("the terminal has gone")),
+        };
     if planned.is_ok() {
         probe.try_lists_and_comments(report).await;
     }
@@ -109,6 +110,18 @@ pub async fn probe(
     database.close().await;
     report.completed = true;
     Ok(())
+}
+
+#[cfg(unix)]
+fn hang_up() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut signal = signal(SignalKind::hangup())?;
+    Ok(async move { signal.recv().await.unwrap_or_default() })
+}
+
+#[cfg(not(unix))]
+fn hang_up() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(std::future::pending())
 }
 
 struct Probe<'a> {
@@ -146,13 +159,23 @@ impl<'a> Probe<'a> {
                 "the workspace has no configuration yet; apply one there first"
             )),
             Err(NotCreated::Other(error @ tfe::Error::Unclear(_))) => {
-                sleep(BETWEEN_READS).await;
-                let found = session
-                    .marked_runs(&operation, &marker)
-                    .await
-                    .unwrap_or_default()
-                    .pop();
-                found.with_context(|| format!("{error}; if the run turns up in TFE, discard it"))
+                let look = async {
+                    loop {
+                        sleep(2 * BETWEEN_READS).await;
+                        if let Some(run) = session
+                            .marked_runs(&operation, &marker)
+                            .await
+                            .unwrap_or_default()
+                            .pop()
+                        {
+                            return run;
+                        }
+                    }
+                };
+                let found = timeout(settings.settle_time, look).await.ok();
+                found.with_context(|| {
+                    format!("{error}; if a run marked {marker} turns up in TFE, discard it")
+                })
             }
             Err(NotCreated::Other(error)) => Err(error.into()),
         };

@@ -57,52 +57,52 @@ pub enum Verdict {
 }
 
 impl Name {
-    /// What is assumed, and what happens where it does not hold.
+    /// What is assumed, and what to say where it does not hold.
     fn meaning(self) -> (&'static str, &'static str) {
         match self {
             Self::RateLimitHeaders => (
-                "answers say how long to wait",
-                "after a 429, runbell waits a second",
+                "answers have rate-limit headers",
+                "answers have no rate-limit headers, so after a 429 runbell waits a second",
             ),
             Self::Clock => (
                 "TFE's clock agrees with this machine's",
-                "runbell allows for that",
+                "runbell allows for TFE's clock",
             ),
             Self::Search => (
                 "a search finds a run by its marker",
-                "runbell does not rely on it",
+                "a search does not find a run by its marker; runbell does not rely on it",
             ),
             Self::WorkspaceListOrder => (
                 "a workspace's runs are listed newest first",
-                "a look for a run reads the whole list",
+                "a workspace's runs come in another order, so runbell reads the whole list",
             ),
             Self::OrganizationListOrder => (
                 "an organization's runs are listed newest first",
-                "catching up reads the whole list",
+                "an organization's runs come in another order, so runbell reads the whole list",
             ),
             Self::Comments => (
                 "a run's comments are listed",
-                "after an unclear answer, runbell goes by the run's status",
+                "a run's comments are not listed, so runbell goes by its status and events",
             ),
             Self::ActionComments => (
                 "a discard's comment is listed",
-                "after an unclear answer, runbell goes by the run's status",
+                "a discard's comment is not listed, so runbell goes by the run's status and events",
             ),
             Self::Webhooks => (
                 "webhooks reach the service",
-                "check that it is running on this database, and run `runbell doctor`",
+                "no webhook reached the service; see that it runs on this database, then run `runbell connect` and `runbell doctor`",
             ),
             Self::TriggerNames => (
                 "runbell knows the triggers",
-                "each unknown one costs a read",
+                "some triggers are new to runbell, and each costs a read",
             ),
             Self::WaitWebhook => (
                 "a webhook says that a run waits",
-                "people are asked only once the run is stale",
+                "no webhook said that the run waited, so people are asked only once a run is stale",
             ),
             Self::EndWebhook => (
                 "a webhook says that a run has ended",
-                "its end is noticed only once it is stale",
+                "no webhook said that the run had ended, so that is noticed only once a run is stale",
             ),
         }
     }
@@ -154,6 +154,9 @@ impl Report {
         let steps = Vec::from_iter(steps.iter().filter(|it| it.source == Source::Webhook));
         self.judge(Name::Webhooks, !steps.is_empty());
         if steps.is_empty() {
+            for name in [Name::TriggerNames, Name::WaitWebhook, Name::EndWebhook] {
+                self.skip(name, "no webhook came");
+            }
             return;
         }
         let triggers = Vec::from_iter(steps.iter().filter_map(|it| it.trigger.as_ref()));
@@ -178,7 +181,7 @@ impl Report {
     pub(super) fn note(&mut self, name: Name, outcome: Result<Option<bool>, tfe::Error>) {
         match outcome {
             Ok(Some(is_kept)) => self.judge(name, is_kept),
-            Ok(None) => self.skip(name, "there are too few runs; probe again"),
+            Ok(None) => self.skip(name, "there are too few runs to tell"),
             // TFE's own words can have names in them.
             Err(tfe::Error::Refused { status, .. }) => {
                 self.skip(name, &format!("TFE answered {status}"))
@@ -208,10 +211,7 @@ impl Report {
         );
         let (verdict, detail) = match is_kept {
             true => (Verdict::Kept, format!("{claim}{seen}")),
-            false => (
-                Verdict::Broken,
-                format!("it is not so that {claim}{seen}; {otherwise}"),
-            ),
+            false => (Verdict::Broken, format!("{otherwise}{seen}")),
         };
         self.assumptions.push(Assumption {
             name,

@@ -6,7 +6,7 @@ mod walk;
 
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use serde::Serialize;
 
 use self::walk::{Entry, Kind, slashed, tidy};
@@ -22,7 +22,12 @@ pub async fn send(
     query: &UploadQuery,
     folder: &Path,
 ) -> anyhow::Result<ConfigurationId> {
-    let packed = Packed::new(folder, &client.destination(query).await?)?;
+    let destination = match client.destination(query).await {
+        // An older service has no such route. If it is the workspace that is missing, the upload says so.
+        Err(error) if error.status() == Some(404) => Destination::default(),
+        destination => destination?,
+    };
+    let packed = Packed::new(folder, &destination)?;
     progress(format_args!("Uploading {}.", packed.summary()));
     Ok(client.upload(query, packed.archive).await?.id)
 }
@@ -67,6 +72,7 @@ struct Packed {
     root: PathBuf,
     entries: Vec<Entry>,
     archive: Vec<u8>,
+    warnings: Vec<String>,
 }
 
 impl Packed {
@@ -81,7 +87,13 @@ impl Packed {
         let states = packed.entries.iter().filter(|it| is_state(it)).map(|it| {
             format!("{} looks like a state file, which can hold secrets; delete it, or name it in .terraformignore", slashed(&it.name))
         });
-        for warning in destination.warning.clone().into_iter().chain(states) {
+        for warning in destination
+            .warning
+            .iter()
+            .chain(&packed.warnings)
+            .cloned()
+            .chain(states)
+        {
             progress(format_args!("Warning: {warning}."));
         }
         Ok(packed)
@@ -90,7 +102,7 @@ impl Packed {
     fn from_root_of(folder: &Path, working_directory: &Path) -> anyhow::Result<Self> {
         ensure!(folder.is_dir(), "{} is not a folder", folder.display());
         let root = root(folder, working_directory)?.canonicalize()?;
-        let entries = walk::entries(&root)?;
+        let (entries, warnings) = walk::entries(&root)?;
         let is_code = |it: &Entry| match it.kind {
             Kind::File(_) => it.name.starts_with(working_directory),
             Kind::Link(_) => {
@@ -107,6 +119,7 @@ impl Packed {
             archive: archive::pack(&entries)?,
             root,
             entries,
+            warnings,
         })
     }
 
@@ -117,7 +130,7 @@ impl Packed {
             .filter(|it| !matches!(it.kind, Kind::Folder))
             .count();
         format!(
-            "{} ({} KiB) from {}",
+            "{} ({} KiB compressed) from {}",
             counted(files, "file"),
             self.archive.len().div_ceil(1024),
             self.root.display()
@@ -127,18 +140,44 @@ impl Packed {
 
 /// TFE looks for the working directory inside the upload. `folder` may be either of the two.
 fn root(folder: &Path, working_directory: &Path) -> anyhow::Result<PathBuf> {
-    if folder.join(working_directory).is_dir() {
-        return Ok(folder.to_owned());
-    }
+    let (within, depth) = (
+        folder.join(working_directory),
+        working_directory.components().count(),
+    );
     let paths = [tidy(&path::absolute(folder)?), folder.canonicalize()?];
-    let inside = paths.iter().find(|it| it.ends_with(working_directory));
-    let root = inside.and_then(|it| it.ancestors().nth(working_directory.components().count()));
-    root.map(Path::to_owned).with_context(|| {
-        format!(
-            "the workspace's working directory is {}, and {} neither is nor holds that folder",
-            working_directory.display(),
-            folder.display()
-        )
+    let above = paths
+        .iter()
+        .find(|it| depth > 0 && it.ends_with(working_directory))
+        .and_then(|it| it.ancestors().nth(depth));
+    let (shown, wanted) = (folder.display(), working_directory.display());
+    match (above, within.is_dir()) {
+        (None, true) => Ok(folder.to_owned()),
+        (None, false) => bail!(
+            "the workspace's working directory is {wanted}, and {shown} neither is nor holds that folder"
+        ),
+        // It is both, as when a repository has the name of its working directory.
+        (Some(_), true) if !has_configuration(folder) => Ok(folder.to_owned()),
+        (Some(above), true) if has_configuration(&within) => {
+            bail!(
+                "both {shown} and {0} could be the working directory {wanted}; give {1} for the first, or {0}",
+                within.display(),
+                above.display()
+            )
+        }
+        (Some(above), _) => Ok(above.to_owned()),
+    }
+}
+
+fn has_configuration(folder: &Path) -> bool {
+    let mut names = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.file_name());
+    names.any(|name| {
+        name.to_str()
+            .is_some_and(|it| it.ends_with(".tf") || it.ends_with(".tf.json"))
     })
 }
 

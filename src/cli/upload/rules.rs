@@ -9,9 +9,21 @@ use unicode_normalization::UnicodeNormalization;
 /// Terraform's own, which the file adds to.
 const DEFAULTS: [&str; 3] = [".terraform/", "!.terraform/modules/", ".git/"];
 
+/// What looks like another program's syntax, and how Terraform takes it.
+const PITFALLS: [(&str, &str); 4] = [
+    (r"\s#", "a comment needs a line of its own"),
+    (
+        r"\{.*,.*\}",
+        "braces are not alternatives; write a rule for each",
+    ),
+    (r"\[!", "to leave characters out of a class, write `[^`"),
+    (r"\w\\\w", "a backslash escapes; write `/` between folders"),
+];
+
 pub struct Rules(Vec<Rule>);
 
 struct Rule {
+    line: String,
     patterns: Vec<Regex>,
     is_negated: bool,
 }
@@ -30,7 +42,7 @@ impl Rules {
     pub fn of(root: &Path) -> anyhow::Result<Self> {
         let text = match fs::read_to_string(root.join(".terraformignore")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            text => text.context("cannot read .terraformignore as UTF-8 text")?,
+            text => text.context("cannot read .terraformignore, which has to be saved as UTF-8")?,
         };
         let lines = text
             .trim_start_matches('\u{feff}')
@@ -48,6 +60,23 @@ impl Rules {
             .map(rule)
             .collect::<Result<_, _>>()
             .map(Self)
+    }
+
+    /// Of rules that probably do not match what their author meant.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        PITFALLS.iter().flat_map(|(sign, why)| {
+            let sign = Regex::new(sign).ok();
+            let doubtful = self
+                .0
+                .iter()
+                .filter(move |rule| sign.as_ref().is_some_and(|it| it.is_match(&rule.line)));
+            doubtful.map(move |rule| {
+                format!(
+                    "in .terraformignore, `{}` may not match what you mean: {why}",
+                    rule.line
+                )
+            })
+        })
     }
 
     /// The last rule that matches wins. `folder` is the verdict on the path's folder: unlike in
@@ -98,6 +127,7 @@ impl Rule {
             (Ok(theirs), plain) => vec![theirs, plain],
         };
         Ok(Self {
+            line,
             patterns,
             is_negated,
         })
@@ -125,6 +155,12 @@ fn translate(glob: &str, reading: Reading) -> String {
                 is_in_class = true;
                 regex.push('[');
                 regex.extend(rest.next_if_eq(&'^'));
+            }
+            // Such as `[:digit:]`.
+            '[' if rest.peek() == Some(&':') => {
+                regex.push('[');
+                regex.extend(rest.by_ref().take_while(|it| *it != ']'));
+                regex.push(']');
             }
             ']' if is_in_class => {
                 is_in_class = false;

@@ -26,16 +26,18 @@ pub enum Kind {
     Link(PathBuf),
 }
 
-/// In the order of their names. `root` is canonical.
-pub fn entries(root: &Path) -> anyhow::Result<Vec<Entry>> {
+/// In the order of their names, and with warnings. `root` is canonical.
+pub fn entries(root: &Path) -> anyhow::Result<(Vec<Entry>, Vec<String>)> {
+    let rules = Rules::of(root)?;
     let mut walk = Walk {
         root,
-        rules: Rules::of(root)?,
+        warnings: rules.warnings().collect(),
+        rules,
         followed: Vec::new(),
         entries: Vec::new(),
     };
     walk.visit_folder(root, Path::new(""), Verdict::default())?;
-    Ok(walk.entries)
+    Ok((walk.entries, walk.warnings))
 }
 
 struct Walk<'a> {
@@ -44,6 +46,7 @@ struct Walk<'a> {
     /// The folders outside the root that links have led into, on the way to here.
     followed: Vec<PathBuf>,
     entries: Vec<Entry>,
+    warnings: Vec<String>,
 }
 
 impl Walk<'_> {
@@ -70,20 +73,20 @@ impl Walk<'_> {
             .last()
             .and_then(|it| path.strip_prefix(it).ok())
             .map(slashed);
-        let passes = |ending: &str| {
-            afresh.as_ref().is_none_or(|it| {
+        let afresh = |ending: &str| {
+            let judge = |it| {
                 self.rules
                     .judge(&format!("{it}{ending}"), Verdict::default())
-                    .is_kept()
-            })
+            };
+            afresh.as_ref().map(judge).unwrap_or_default()
         };
-        let is_kept = verdict.is_kept() && passes("");
+        let is_kept = verdict.is_kept() && afresh("").is_kept();
         if metadata.is_dir() {
-            let as_folder = self.rules.judge(&format!("{text}/"), verdict);
-            if is_kept && as_folder.is_kept() && passes("/") {
+            let as_folder = [self.rules.judge(&format!("{text}/"), verdict), afresh("/")];
+            let is_all_out = as_folder.iter().any(|it| self.rules.is_last_word(*it));
+            if is_kept && as_folder.iter().all(|it| it.is_kept()) {
                 self.add(name.clone(), Kind::Folder, metadata)?;
             }
-            let is_all_out = self.rules.is_last_word(as_folder);
             return if is_all_out {
                 Ok(())
             } else {
@@ -115,6 +118,20 @@ impl Walk<'_> {
             path.canonicalize().with_context(dangling)?,
             path.metadata().with_context(dangling)?,
         );
+        // It may lead back inside by another route, and must not bring in what the rules leave out.
+        if real
+            .strip_prefix(self.root)
+            .is_ok_and(|it| !self.rules.judge(&slashed(it), Verdict::default()).is_kept())
+        {
+            return self.add(name, Kind::Link(target), own);
+        }
+        if self.followed.is_empty() {
+            self.warnings.push(format!(
+                "{} links outside the folder, so {} is uploaded in its place",
+                slashed(&name),
+                real.display()
+            ));
+        }
         if metadata.is_file() {
             return self.add(name, Kind::File(real), metadata);
         }

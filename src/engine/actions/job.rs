@@ -12,11 +12,12 @@ use crate::{
         figures::{Figures, Guards},
         names::RunId,
         run::{Observation, Run, Snapshot},
+        status::Phase,
         time::TimeExt,
     },
     engine::{Engine, Error, Result, change::Change, jobs::Done},
     store::Lease,
-    tfe::{self, NotActed, Priority, Session, optional},
+    tfe::{self, FullRun, NotActed, Priority, Session, optional},
 };
 
 /// Between an unclear answer and the look at what came of it.
@@ -80,12 +81,12 @@ impl Job<'_> {
             Err(error) if self.request.in_doubt.is_some() => return self.look_later(&error).await,
             Err(error) => return self.settle(Err(refusal(&error))).await,
         };
-        let Fresh { snapshot, checks } = fresh;
+        let Fresh { full, checks } = fresh;
         let earlier = self.request.in_doubt.clone();
         if let Some(earlier) = earlier.clone() {
-            match self.took_effect(session, &earlier, &snapshot).await {
+            match self.took_effect(session, &earlier, &full).await {
                 Ok(true)
-                    if snapshot.status == earlier.status
+                    if full.snapshot.status == earlier.status
                         && checks.iter().any(|it| it.overridable) =>
                 {
                     return self
@@ -97,7 +98,7 @@ impl Job<'_> {
                 Err(error) => return self.look_later(&error).await,
             }
         }
-        let Some(decision) = self.intend(run.version, snapshot, &checks).await? else {
+        let Some(decision) = self.intend(run.version, full.snapshot, &checks).await? else {
             return Ok(None);
         };
 
@@ -148,26 +149,23 @@ impl Job<'_> {
                 cost: optional(session.cost(&full).await)?.flatten(),
             });
         }
-        Ok(Fresh {
-            snapshot: full.snapshot,
-            checks,
-        })
+        Ok(Fresh { full, checks })
     }
 
     /// Our comment proves it. TFE may not list that, so a run that has moved as we asked also counts,
-    /// unless its events name somebody else.
+    /// unless TFE names somebody else.
     async fn took_effect(
         &self,
         session: Session<'_>,
         asked: &Decision,
-        fresh: &Snapshot,
+        run: &FullRun,
     ) -> std::result::Result<bool, tfe::Error> {
-        let or_no = |answer| match answer {
-            Err(tfe::Error::NotFound | tfe::Error::Refused { .. }) => Ok(false),
-            answer => answer,
-        };
-        let run = &fresh.run_id;
-        if or_no(session.has_comment(run, self.request.id.as_str()).await)? {
+        let fresh = &run.snapshot;
+        if or_untold(
+            session
+                .has_comment(&fresh.run_id, self.request.id.as_str())
+                .await,
+        )? {
             return Ok(true);
         }
         let phase = self
@@ -177,7 +175,20 @@ impl Job<'_> {
             .phase(&fresh.status, fresh.flags.confirmable);
         let has_moved = (fresh.status != asked.status && asked.action.leads_to(phase))
             || (asked.action == Action::Cancel && fresh.was_canceled);
-        Ok(has_moved && !or_no(session.only_others_acted(run, self.request.made_at).await)?)
+        if !has_moved {
+            return Ok(false);
+        }
+        let was_it_us = or_untold(
+            session
+                .was_it_us(run, asked.action, self.request.made_at)
+                .await,
+        )?;
+        // A run can come to these ends without having been approved.
+        let is_approval = matches!(asked.action, Action::Confirm | Action::Override);
+        Ok(
+            was_it_us
+                .unwrap_or(!(is_approval && matches!(phase, Phase::Errored | Phase::Canceled))),
+        )
     }
 
     /// Records the read and, if it allows the action, the intent. Otherwise settles the request.
@@ -341,8 +352,18 @@ impl Job<'_> {
 }
 
 struct Fresh {
-    snapshot: Snapshot,
+    full: FullRun,
     checks: Vec<Check>,
+}
+
+/// For what a server or a token may be unable to show.
+fn or_untold<T: Default>(
+    answer: std::result::Result<T, tfe::Error>,
+) -> std::result::Result<T, tfe::Error> {
+    match answer {
+        Err(tfe::Error::NotFound | tfe::Error::Refused { .. }) => Ok(T::default()),
+        answer => answer,
+    }
 }
 
 fn refusal(error: &tfe::Error) -> Refusal {

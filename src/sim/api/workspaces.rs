@@ -24,14 +24,14 @@ struct Attributes<'a> {
     structured_run_output_enabled: bool,
     terraform_version: &'a str,
     working_directory: &'a str,
-    vcs_repo: Option<Repository<'a>>,
+    vcs_repo: Option<Repository>,
     tag_names: &'a [String],
     permissions: Permissions,
 }
 
-#[derive(Serialize)]
-struct Repository<'a> {
-    identifier: &'a str,
+#[derive(Serialize, Deserialize)]
+struct Repository {
+    identifier: String,
 }
 
 #[derive(Serialize)]
@@ -56,9 +56,10 @@ pub fn resource(world: &World, workspace: &Workspace, token: &Token) -> Resource
         operations: !workspace.is_local,
         structured_run_output_enabled: !world.options.dialect.console_logs,
         terraform_version: terraform::VERSION,
-        working_directory: workspace.working_directory,
+        working_directory: &workspace.working_directory,
         vcs_repo: workspace
             .repository
+            .clone()
             .map(|identifier| Repository { identifier }),
         tag_names: &workspace.tags,
         permissions: Permissions {
@@ -141,10 +142,17 @@ pub fn read(world: &World, call: Call, id: &str) -> Answer {
 
 pub fn create(world: &mut World, call: Call, organization: &str) -> Answer {
     #[derive(Deserialize)]
+    #[serde(rename_all = "kebab-case")]
     struct Asked {
         name: String,
+        working_directory: Option<String>,
+        vcs_repo: Option<Repository>,
     }
-    let Asked { name } = call.body::<Data<New<Asked>>>()?.data.attributes;
+    let Asked {
+        name,
+        working_directory,
+        vcs_repo,
+    } = call.body::<Data<New<Asked>>>()?.data.attributes;
     if call
         .organization(world, organization)?
         .workspaces
@@ -156,9 +164,10 @@ pub fn create(world: &mut World, call: Call, organization: &str) -> Answer {
         unconfigured: true,
         ..WorkspaceSpec::default()
     };
-    let id = world
-        .add_workspace(&format!("{organization}/{name}"), spec)
-        .id;
+    let workspace = world.add_workspace(&format!("{organization}/{name}"), spec);
+    workspace.working_directory = working_directory.unwrap_or_default();
+    workspace.repository = vcs_repo.map(|it| it.identifier);
+    let id = workspace.id;
     Document::new(resource(world, world.workspace(id)?, call.token)).created()
 }
 

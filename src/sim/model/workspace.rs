@@ -36,8 +36,8 @@ pub struct Workspace {
     pub tags: Vec<String>,
     /// Its own key-value tags.
     pub tag_bindings: BTreeMap<String, String>,
-    pub working_directory: &'static str,
-    pub repository: Option<&'static str>,
+    pub working_directory: String,
+    pub repository: Option<String>,
     /// Its project's notification configurations leave it out, which the API does not show.
     pub is_excluded: bool,
     pub state: Option<State>,
@@ -135,8 +135,8 @@ impl World {
             variables: Vec::new(),
             tags: Vec::new(),
             tag_bindings: BTreeMap::new(),
-            working_directory: spec.working_directory,
-            repository: spec.repository,
+            working_directory: spec.working_directory.into(),
+            repository: spec.repository.map(Into::into),
             is_excluded: spec.excluded,
             state: None,
             outputs_held: false,

@@ -162,3 +162,18 @@ async fn a_rate_limit_is_waited_out_and_does_not_keep_the_form_shut() {
         "{times:?}"
     );
 }
+
+#[tokio::test]
+async fn what_everybody_is_forbidden_a_guest_is_too() {
+    let rules = "[{ users = ['*'], scopes = ['read'], forbid_own_runs = true }, { users = ['UGUEST'], scopes = ['approve'] }]";
+    let chat = on_grid(json!({}), rules).await;
+    chat.rig.sim.start_run(WEB, RunSpec::default());
+    chat.click(
+        "UGUEST",
+        &chat.until_message("needs confirmation").await,
+        "Approve",
+    )
+    .await;
+    chat.assert_told("UGUEST", "may not approve your own runs")
+        .await;
+}

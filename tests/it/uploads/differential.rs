@@ -162,6 +162,8 @@ async fn chosen_folders_are_packed_as_terraform_packs_them() {
         ("", &["empty/", &long, "out -> ../shared"], &[]),
         ("", &["a", "absolute -> ROOT/a", "around -> ../code/a"], &[]),
         ("*.pem", &["out -> ../shared"], &[]),
+        ("/deep/*", &["out -> ../shared"], &[]),
+        ("key[[:digit:]].pem", &["key1.pem", "keyx.pem"], &[]),
         ("/id.pem\n/a/", &["out -> ../shared"], &[]),
         (
             "[!a]x\n[.]z\na**b\nc/**d",
@@ -189,6 +191,7 @@ async fn chosen_folders_are_packed_as_terraform_packs_them() {
             outer.path(),
             &[
                 "shared/id.pem",
+                "shared/deep/er/id.key",
                 "shared/a/b.txt",
                 "shared/link -> a/b.txt",
                 "shared/.git/config",

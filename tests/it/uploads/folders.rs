@@ -204,7 +204,9 @@ async fn a_dry_run_lists_the_upload_and_a_state_file_gets_a_warning() {
         ]
     );
     assert!(
-        listed.stderr.contains("Would upload 3 files (1 KiB)"),
+        listed
+            .stderr
+            .contains("Would upload 3 files (1 KiB compressed)"),
         "{listed:?}"
     );
     let json = rig.command(&[&args[..], &["--json"]].concat()).await.json();
@@ -223,4 +225,39 @@ async fn a_dry_run_lists_the_upload_and_a_state_file_gets_a_warning() {
         alone.stdout == listed.stdout && alone.stderr.contains("no working directory"),
         "{alone:?}"
     );
+}
+
+#[tokio::test]
+async fn a_link_that_leads_back_inside_brings_in_nothing_that_is_left_out() {
+    let (rig, outer) = (start().await, TempDir::new().unwrap());
+    create(
+        outer.path(),
+        &[
+            "alias -> code",
+            "code/id.key",
+            "code/settings -> ../alias/id.key",
+        ],
+    );
+    fs::write(outer.path().join("code/.terraformignore"), "*.key").unwrap();
+    let contents = uploaded(&rig, &outer.path().join("alias")).await;
+    assert!(matches!(contents["settings"], Item::Link(_)));
+}
+
+#[tokio::test]
+async fn likely_mistakes_and_links_to_the_outside_get_a_warning() {
+    let (rig, outside) = (start().await, folder("", &["id_rsa"]));
+    let mistakes = [
+        "a.tfvars # secret",
+        "*.{key,pem}",
+        "[!m]*.tfvars",
+        r"keys\a.key",
+    ];
+    let link = format!("out -> {}", outside.path().display());
+    let rules = mistakes.join("\n") + "\n# fine\n\\#fine\n[^m].txt";
+    let warned = upload(&rig, folder(&rules, &[&link]).path()).await.stderr;
+    assert!(
+        mistakes.iter().all(|it| warned.contains(it)) && warned.contains("out links outside"),
+        "{warned}"
+    );
+    assert_eq!(warned.matches("Warning").count(), 5);
 }

@@ -110,3 +110,39 @@ async fn a_setting_refuses_it_and_still_allows_a_plan() {
     assert_eq!(rig.posts_to(""), 0);
     uploaded(&rig, Path::new("repo")).await;
 }
+
+#[tokio::test]
+async fn a_folder_that_both_is_and_holds_the_working_directory_goes_by_where_the_code_is() {
+    let rig = with_workspace(
+        WorkspaceSpec {
+            working_directory: "infra",
+            ..WorkspaceSpec::default()
+        },
+        &[],
+    )
+    .await;
+    create(
+        rig.home.path(),
+        &[
+            "a/infra/infra/main.tf",
+            "b/infra/main.tf",
+            "b/infra/infra/notes",
+            "c/infra/main.tf",
+            "c/infra/infra/main.tf",
+        ],
+    );
+    for folder in ["a/infra", "b/infra", "c", "c/infra/infra"] {
+        assert!(
+            uploaded(&rig, Path::new(folder))
+                .await
+                .contains_key("infra/main.tf"),
+            "{folder}"
+        );
+    }
+    assert!(
+        upload(&rig, Path::new("c/infra"))
+            .await
+            .stderr
+            .contains("could be the working directory")
+    );
+}
