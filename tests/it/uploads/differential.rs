@@ -159,12 +159,12 @@ async fn chosen_folders_are_packed_as_terraform_packs_them() {
     let long = "long-name/".repeat(30) + "file";
     // Rules, what the folder holds, and what only Terraform uploads although a rule names it.
     let more: &[(&str, &[&str], &[&str])] = &[
-        ("", &["empty/", &long, "out -> ../shared"], &[]),
+        ("", &["empty/", &long, "out -> ../common"], &[]),
         ("", &["a", "absolute -> ROOT/a", "around -> ../code/a"], &[]),
-        ("*.pem", &["out -> ../shared"], &[]),
-        ("/deep/*", &["out -> ../shared"], &[]),
+        ("*.pem", &["out -> ../common"], &[]),
+        ("/deep/*", &["out -> ../common"], &[]),
         ("key[[:digit:]].pem", &["key1.pem", "keyx.pem"], &[]),
-        ("/id.pem\n/a/", &["out -> ../shared"], &[]),
+        ("/id.pem\n/a/", &["out -> ../common"], &[]),
         (
             "[!a]x\n[.]z\na**b\nc/**d",
             &[
@@ -173,7 +173,7 @@ async fn chosen_folders_are_packed_as_terraform_packs_them() {
             &[],
         ),
         ("templates", &["templates/x.tpl"], &["templates/x.tpl"]),
-        ("/out/id.pem", &["out -> ../shared"], &["out/id.pem"]),
+        ("/out/id.pem", &["out -> ../common"], &["out/id.pem"]),
         ("./x\n*.y\n!./a.y", &["x", "a.y"], &["x"]),
         (
             "a+b\nd (1)\ng{2}\n\\d",
@@ -190,11 +190,11 @@ async fn chosen_folders_are_packed_as_terraform_packs_them() {
         create(
             outer.path(),
             &[
-                "shared/id.pem",
-                "shared/deep/er/id.key",
-                "shared/a/b.txt",
-                "shared/link -> a/b.txt",
-                "shared/.git/config",
+                "common/id.pem",
+                "common/deep/er/id.key",
+                "common/a/b.txt",
+                "common/link -> a/b.txt",
+                "common/.git/config",
             ],
         );
         create(

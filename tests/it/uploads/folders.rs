@@ -106,13 +106,13 @@ async fn the_rules_are_terraforms() {
 async fn links_empty_folders_holes_and_permissions_are_kept_and_the_bytes_repeat() {
     let (rig, outer) = (start().await, TempDir::new().unwrap());
     let entries = [
-        "shared/a.tf",
-        "shared/a.pem",
+        "common/a.tf",
+        "common/a.pem",
         "code/empty/",
         "code/run.sh",
         "code/in -> empty/../run.sh",
-        "code/file -> ../shared/a.tf",
-        "code/folder -> ../shared",
+        "code/file -> ../common/a.tf",
+        "code/folder -> ../common",
     ];
     create(outer.path(), &entries);
     let code = outer.path().join("code");
@@ -137,7 +137,7 @@ async fn links_empty_folders_holes_and_permissions_are_kept_and_the_bytes_repeat
         ]
     );
     assert_eq!(contents["in"], Item::Link("empty/../run.sh".into()));
-    assert!(matches!(&contents["file"], Item::File { content, .. } if content == b"shared/a.tf"));
+    assert!(matches!(&contents["file"], Item::File { content, .. } if content == b"common/a.tf"));
     assert!(matches!(contents["run.sh"], Item::File { mode: 0o710, .. }));
     assert!(matches!(&contents["sparse"], Item::File { content, .. } if *content == [0; 1 << 20]));
 
