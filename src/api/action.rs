@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Status,
+    Status, Tally,
     mirror::{displays_as, mirror},
 };
 use crate::domain::{access, action};
@@ -18,11 +18,26 @@ pub struct Remark {
     /// Why. It goes to TFE with the caller's name. An override needs one.
     #[schema(max_length = 2000)]
     pub comment: Option<String>,
+    /// Confirm or override in spite of every policy and freeze. It needs the `break_glass` scope and a comment.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub break_glass: bool,
+}
+
+impl From<Option<String>> for Remark {
+    fn from(comment: Option<String>) -> Self {
+        Self {
+            comment,
+            break_glass: false,
+        }
+    }
 }
 
 impl Remark {
-    /// A blank comment counts as none.
+    /// A blank comment counts as none. Whoever honours `break_glass` takes that out first.
     pub fn into_comment(self) -> Result<Option<String>, String> {
+        if self.break_glass {
+            return Err("break_glass: only a confirmation or an override takes it".to_owned());
+        }
         let comment = self.comment.map(|text| text.trim().to_owned());
         match comment.filter(|text| !text.is_empty()) {
             Some(text) if text.chars().count() > MAX_COMMENT_LENGTH => Err(format!(
@@ -62,6 +77,19 @@ mirror! {
         /// The run's status at the time.
         status: Status,
         at: Timestamp,
+        /// Only under a policy. While `have` is below `need`, this is only an approval, and TFE has not been asked.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        approvals: Option<Tally>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        approved_by: Vec<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        break_glass: bool,
+    }
+}
+
+impl Decision {
+    pub fn is_only_an_approval(&self) -> bool {
+        action::Decision::from(self.clone()).is_only_an_approval()
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Event {
     pub time: Timestamp,
     pub sequence: Cursor,
     pub datacontenttype: String,
-    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout` or a `WorkspaceNotice`.
+    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout`, a `WorkspaceNotice` or an `AuditEntry`.
     #[schema(value_type = Object)]
     pub data: Box<RawValue>,
 }
@@ -52,6 +52,11 @@ impl Event {
             run: Option<Run>,
         }
         self.data_as().or_else(|| self.data_as::<HasRun>()?.run)
+    }
+
+    /// Glass was broken, or an apply went around runbell.
+    pub fn is_breach(&self) -> bool {
+        self.kind.starts_with("runbell.policy.")
     }
 
     pub fn is_report(&self) -> bool {
@@ -129,7 +134,8 @@ travels_as_text!(After);
 pub struct EventsQuery {
     /// Without it, from the oldest event that is kept.
     pub after: Option<After>,
-    /// An event type or a pattern with `*`; several are separated by commas.
+    /// An event type or a pattern with `*`; several are separated by commas. Those that start with
+    /// `runbell.audit` need the `audit` scope, have cursors of their own, and cannot be mixed with others.
     #[serde(rename = "type")]
     #[param(value_type = Option<String>)]
     pub types: Several<TypePattern>,

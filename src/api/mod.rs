@@ -1,6 +1,7 @@
 //! Our public JSON. Other programs are written against it: add fields, never change one.
 
 mod action;
+mod audit;
 mod backfill;
 mod checks;
 mod details;
@@ -10,6 +11,7 @@ mod mirror;
 mod operation;
 mod operation_request;
 mod plan;
+mod policy;
 mod problem;
 mod query;
 mod report;
@@ -22,16 +24,16 @@ mod token;
 mod webhook;
 
 pub use self::{
-    action::*, backfill::*, checks::*, details::*, event::*, fleet::*, mirror::Convert,
-    operation::*, operation_request::*, plan::*, problem::*, query::*, report::*, rollout::*,
-    run::*, sink::*, stats::*, token::*, webhook::*,
+    action::*, audit::*, backfill::*, checks::*, details::*, event::*, fleet::*, mirror::Convert,
+    operation::*, operation_request::*, plan::*, policy::*, problem::*, query::*, report::*,
+    rollout::*, run::*, sink::*, stats::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     event::Cursor,
     glob::{NamePattern, TypePattern, WorkspacePattern},
     names::{
-        CommitSha, ConfigurationId, OperationId, Organization, RolloutId, RunId, SinkName,
-        Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
+        CommitSha, ConfigurationId, FreezeId, OperationId, Organization, RolloutId, RunId,
+        SinkName, Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
     },
     operation::Outputs,
     page::PageStart,

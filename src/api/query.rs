@@ -71,5 +71,6 @@ selects!(
     super::StatsQuery: condition,
     super::OverviewQuery,
     super::OperationsQuery,
-    super::EventsQuery
+    super::EventsQuery,
+    super::AuditQuery
 );

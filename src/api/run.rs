@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    AddressPattern, CommitSha, Condition, Decision, Goal, NamePattern, OperationId, Organization,
-    PageStart, RunId, Several, Span, Status, Tag, Workspace, WorkspaceId, WorkspacePattern,
+    AddressPattern, Approval, Approvals, CommitSha, Condition, Decision, Frozen, Goal, NamePattern,
+    OperationId, Organization, PageStart, RunId, Several, Span, Status, Tag, Workspace,
+    WorkspaceId, WorkspacePattern,
     mirror::{Convert, mirror},
 };
 use crate::domain::{run, status, trigger::Trigger};
@@ -54,6 +55,18 @@ pub struct Run {
     /// Only in a `runbell.run.action` event: the decision that it announces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<Decision>,
+    /// Only if a policy needs approvals for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
+    /// Only in a `runbell.approval.*` event: the approval that was given or withdrawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// Only while a freeze keeps it from being confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub freeze: Option<Frozen>,
+    /// Only if it applied around runbell: the policies and freezes that it went around, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bypassed: Option<String>,
     /// Rises whenever the run moves.
     pub version: u32,
     /// Only when the run is read alone.
@@ -76,7 +89,8 @@ pub struct Step {
 
 impl Run {
     pub fn summary(run: &run::Run) -> Self {
-        let facts = run.facts.clone();
+        let (facts, review, is_waiting) =
+            (run.facts.clone(), run.review(), run.needs_confirmation());
         Self {
             id: run.id.clone(),
             workspace: run.workspace.clone(),
@@ -107,9 +121,32 @@ impl Run {
             operation: run.operation(),
             decisions: run.decisions().convert(),
             action: None,
+            approvals: review.and_then(|it| Approvals::of(it, is_waiting)),
+            approval: None,
+            freeze: review
+                .filter(|_| is_waiting)
+                .and_then(|it| it.terms.frozen.clone())
+                .convert(),
+            bypassed: review
+                .filter(|it| it.is_bypassed)
+                .map(|it| it.terms.in_words()),
             version: run.version,
             timeline: None,
         }
+    }
+
+    /// Where it stands with the policies, each with a label, for a person.
+    pub fn policy_facts(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let approvals = self.approvals.as_ref();
+        let facts = [
+            ("Freeze", self.freeze.as_ref().map(ToString::to_string)),
+            ("Approvals", approvals.map(ToString::to_string)),
+            ("Needs", approvals.and_then(|it| it.waiting_for.clone())),
+            ("Bypassed", self.bypassed.clone()),
+        ];
+        facts
+            .into_iter()
+            .filter_map(|(label, text)| Some((label, text?)))
     }
 
     pub fn with_timeline(run: &run::Run) -> Self {

@@ -34,6 +34,7 @@ string_schemas! {
     ConfigurationId: "TFE's id of a configuration version.";
     OperationId: "runbell's id of an operation.";
     RolloutId: "runbell's id of a rollout.";
+    FreezeId: "runbell's id of a freeze.";
     SinkName: "A sink's name in the settings.";
     CommitSha: "A commit's hash, or the start of it.";
     Organization: "An organization's name.";

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use secrecy::SecretString;
+use tempfile::NamedTempFile;
 
 use crate::{
     config::{Environment, Token},
@@ -63,20 +64,23 @@ pub fn generate() -> String {
 }
 
 fn create(path: &Path) -> io::Result<()> {
-    let folder = super::outside::folder_of(path);
-    fs::create_dir_all(folder)?;
-    // A temporary file is private from its first byte, and appears whole or not at all.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", generate())?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
+    match private_file(path, &generate())?.persist_noclobber(path) {
         // Another service that started at the same moment may have been first.
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
     }
 }
 
-fn read(path: &Path) -> anyhow::Result<SecretString> {
+/// To be moved to `path`. A temporary file is private from its first byte, and appears whole or not at all.
+pub(super) fn private_file(path: &Path, token: &str) -> io::Result<NamedTempFile> {
+    let folder = super::outside::folder_of(path);
+    fs::create_dir_all(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    writeln!(file, "{token}")?;
+    file.as_file().sync_all().map(|()| file)
+}
+
+pub(super) fn read(path: &Path) -> anyhow::Result<SecretString> {
     let text = fs::read_to_string(path)?;
     ensure!(
         !text.trim().is_empty(),

@@ -10,6 +10,7 @@ mod logging;
 mod outside;
 mod probe;
 mod reload;
+mod saved_login;
 mod service;
 #[cfg(test)]
 #[path = "../../tests/simulation/mod.rs"]
@@ -30,6 +31,7 @@ pub use self::{
     doctor::{Finding, Level, Observer, doctor},
     import::import,
     probe::{Report as ProbeReport, probe},
+    saved_login::SavedLogin,
 };
 use crate::config::{Environment, Settings};
 pub use crate::{

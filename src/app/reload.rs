@@ -1,4 +1,4 @@
-//! The settings that SIGHUP replaces: sinks, Slack, the reports' selector, tokens, grants, secrets and `read_only`.
+//! The settings that SIGHUP replaces: sinks, Slack, the reports' selector, tokens, people, grants, policies, secrets and `read_only`.
 
 use std::{collections::BTreeMap, mem::take, path::Path, sync::Arc};
 
@@ -7,11 +7,19 @@ use secrecy::SecretString;
 
 use super::{admin_token, load_settings};
 use crate::{
-    config::{Database, Fixed, Settings, Token, Warning},
-    domain::{access::MachineGrant, names::Organization},
+    config::{Database, Fixed, Settings, Warning},
+    domain::{
+        audit::{self, Entry},
+        names::Organization,
+        text::counted,
+    },
     http::App,
     runtime::{self, Interests},
-    services::{access::Issuer, delivery::Sink},
+    services::{
+        access::{Accounts, Issuer},
+        delivery::Sink,
+        sign_ins::Provider,
+    },
     sinks,
     slack::Slack,
     tfe::signature::Verifier,
@@ -19,9 +27,8 @@ use crate::{
 
 pub struct Reloadable {
     webhook_secrets: Verifier,
-    tokens: Vec<Token>,
-    issuers: Vec<Issuer>,
-    grants: Vec<MachineGrant>,
+    accounts: Accounts,
+    provider: Option<Provider>,
     interests: Interests,
     tfe_token: Option<SecretString>,
     organization_tokens: BTreeMap<Organization, SecretString>,
@@ -37,20 +44,41 @@ impl Reloadable {
         App {
             services, slack, ..
         }: &App,
+        entry: Entry,
     ) -> runtime::Result<()> {
         let needs_index = self.interests.index;
-        services.delivery.load(self.sinks).await?;
+        let mut work = services.runtime.begin().await?;
+        work.audit(entry.saying(self.summary()));
+        services.delivery.load(self.sinks, work).await?;
         services.runtime.set_interests(self.interests);
         let tfe = &services.runtime.tfe;
         tfe.set_read_only(self.read_only);
         tfe.tokens.replace(self.tfe_token, self.organization_tokens);
         services.tracking.load(self.webhook_secrets);
-        services.access.load(self.tokens, self.issuers, self.grants);
+        services.access.load(self.accounts);
+        services.sign_ins.load(self.provider);
         slack.send_replace(self.slack);
         if needs_index {
             services.access.begin_listing().await;
         }
+        if let Err(error) = services.policies.note_settings().await {
+            tracing::warn!(error = %error.chain(), "the policies hold, but waiting runs may show the old ones for a while");
+        }
         Ok(())
+    }
+
+    /// For the audit log, where it shows when a policy came, went or changed.
+    fn summary(&self) -> String {
+        let policies = self.interests.policies.iter().map(|it| format!("; {it}"));
+        let (tokens, grants) = (self.accounts.tokens.len(), self.accounts.grants.len());
+        let count = self.interests.policies.len();
+        let noun = if count == 1 { "policy" } else { "policies" };
+        format!(
+            "{}, {}, {count} {noun}{}",
+            counted(tokens, "token"),
+            counted(grants, "grant"),
+            String::from_iter(policies)
+        )
     }
 }
 
@@ -85,6 +113,12 @@ pub fn issuers(settings: &Settings) -> anyhow::Result<Vec<Issuer>> {
     )
 }
 
+pub fn provider(settings: &Settings) -> anyhow::Result<Option<Provider>> {
+    let provider = settings.auth.oidc.clone().map(Provider::new).transpose();
+    provider
+        .context("auth.oidc: cannot set up a client (check ca_file and the system's certificates)")
+}
+
 /// Takes them out of the settings, and does everything with them that can fail.
 pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
     for Warning { key, problem, fix } in super::outside::warnings(settings) {
@@ -94,6 +128,8 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
         names: settings.has_workspace_limits(),
         index: settings.needs_index(),
         reports: settings.reported(),
+        audit_events: settings.has_audit_sink(),
+        policies: take(&mut settings.policies),
     };
     let (sinks, slack) = sinks(settings)?;
     if settings.tokens.is_empty() {
@@ -110,9 +146,18 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
     }
     Ok(Reloadable {
         webhook_secrets: Verifier::new(&settings.tfe.webhook_secrets)?,
-        tokens: take(&mut settings.tokens),
-        issuers: issuers(settings)?,
-        grants: take(&mut settings.auth.grants),
+        accounts: Accounts {
+            tokens: take(&mut settings.tokens),
+            issuers: issuers(settings)?,
+            grants: take(&mut settings.auth.grants),
+            people: settings.people.clone(),
+            sso: settings
+                .auth
+                .oidc
+                .as_ref()
+                .map(|it| (it.issuer.url.clone(), it.session_lifetime)),
+        },
+        provider: provider(settings)?,
         interests,
         tfe_token: settings.tfe.token.take().map(|token| token.secret),
         organization_tokens: take(&mut settings.tfe.organization_tokens),
@@ -132,7 +177,9 @@ pub async fn reload(app: &App, file: Option<&Path>, running: &Fixed) {
             !changed.contains(&"tfe.address"),
             "tfe.address: changing it takes a restart"
         );
-        prepare(&mut settings)?.load(app).await?;
+        prepare(&mut settings)?
+            .load(app, Entry::new(audit::Action::Reload))
+            .await?;
         if !changed.is_empty() {
             tracing::warn!(
                 keys = changed.join(", "),
@@ -142,6 +189,10 @@ pub async fn reload(app: &App, file: Option<&Path>, running: &Fixed) {
         anyhow::Ok(settings.read_only)
     };
     let outcome = reload.await;
+    if let Err(error) = &outcome {
+        let entry = Entry::new(audit::Action::Reload).failed(format_args!("{error:#}"));
+        app.services.audit.record(entry).await;
+    }
     app.services
         .runtime
         .metrics

@@ -12,7 +12,10 @@ use tokio::{sync::Semaphore, task::JoinSet};
 use super::reload::Reloadable;
 use crate::{
     config::Settings,
-    domain::run::Lane,
+    domain::{
+        audit::{self, Entry},
+        run::Lane,
+    },
     http::{App, Capacity},
     runtime::{
         Result, Runtime,
@@ -23,15 +26,18 @@ use crate::{
         Services,
         access::Access,
         actions::Actions,
+        audit::Audit,
         backfill::Backfills,
         delivery::{Context, Delivery},
         feed::Feed,
         housekeeping::Housekeeping,
         operations::{MAX_LARGE_READS, Operations},
         overview::Overview,
+        policies::Policies,
         reconciler::Reconciler,
         reports::Reports,
         rollouts::Rollouts,
+        sign_ins::SignIns,
         tracking::Tracking,
     },
     slack,
@@ -64,7 +70,8 @@ impl Replica {
             write_timeout: settings.write_timeout,
             takes_token_in_link: settings.is_demo,
         };
-        reloadable.load(&app).await?;
+        let startup = Entry::new(audit::Action::Startup);
+        reloadable.load(&app, startup).await?;
         let (tracking, sweep) = (services.tracking.clone(), settings.sweep.clone());
         let reconciler = Arc::new(Reconciler::new(runtime.clone(), tracking, sweep));
         let workers = Arc::new(Workers {
@@ -73,6 +80,7 @@ impl Replica {
             housekeeping: Housekeeping {
                 runtime: runtime.clone(),
                 delivery: services.delivery.clone(),
+                audit_retention: settings.audit_retention,
             },
             names_interval: settings.names_interval,
         });
@@ -110,6 +118,14 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
         tracking.clone(),
         settings.reports.timeout,
     ));
+    let audit = Arc::new(Audit::new(runtime.clone(), access.clone()));
+    tasks.spawn(audit.clone().keep_summing_up());
+    let policies = Arc::new(Policies {
+        runtime: runtime.clone(),
+        access: access.clone(),
+        tracking: tracking.clone(),
+        reports: reports.clone(),
+    });
     let feed = Arc::new(Feed::new(runtime.clone(), access.clone()));
     tasks.spawn(feed.clone().keep_reading());
     let operations = Arc::new(Operations {
@@ -131,7 +147,9 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
             access: access.clone(),
             tracking: tracking.clone(),
             reports: reports.clone(),
+            policies: policies.clone(),
         },
+        sign_ins: SignIns::new(runtime.clone(), access.clone(), audit.clone()),
         overview: Overview {
             runtime: runtime.clone(),
             access: access.clone(),
@@ -148,6 +166,8 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
         delivery: Arc::new(Delivery::new(feed.clone(), context)),
         runtime: runtime.clone(),
         access,
+        audit,
+        policies,
         tracking,
         reports,
         feed,
@@ -229,6 +249,7 @@ impl Workers {
             (Job::Index, ..) => services.access.index().boxed(),
             (Job::Survey, ..) => services.overview.survey().boxed(),
             (Job::Report(run), ..) => services.reports.announce(run, lease).boxed(),
+            (Job::Review(run), ..) => services.policies.review(run, lease).boxed(),
             (Job::Backfill(organization), ..) => {
                 services.backfills.work(organization, lease).boxed()
             }

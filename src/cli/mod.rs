@@ -1,6 +1,7 @@
 //! The commands. Results go to standard output, and progress to standard error.
 
 mod act;
+mod audit;
 mod backfill;
 mod client;
 mod connect;
@@ -9,8 +10,10 @@ mod drive;
 mod events;
 mod exit;
 mod fleet;
+mod freeze;
 mod listing;
 mod lists;
+mod login;
 mod logs;
 mod output;
 mod rollout;
@@ -27,7 +30,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{exit::Exit, output::progress};
-use crate::{api::Action, app};
+use crate::app;
 
 /// Follows HCP Terraform and Terraform Enterprise runs by webhook instead of polling.
 #[derive(Parser)]
@@ -100,18 +103,28 @@ enum Command {
     /// Run workspaces in dependency order
     #[command(after_help = exit::HELP)]
     Rollout(rollout::Args),
-    /// Confirm a run's plan
-    Confirm(act::Args),
+    /// Confirm a run's plan, or under a policy approve it
+    Confirm(act::ConfirmArgs),
+    /// Take an approval back
+    Withdraw(act::WithdrawArgs),
     /// Discard a run that has not begun applying
     Discard(act::Args),
     /// Interrupt a run, or cancel an operation or a rollout
     Cancel(act::CancelArgs),
     /// Override the failed checks that hold a run
     Override(act::OverrideArgs),
+    /// List the freezes, or set or lift one
+    Freeze(Box<freeze::Args>),
+    /// See or export who did what, newest first
+    Audit(Box<audit::Args>),
     /// See how the sinks are doing, and steer them
     Sinks(sinks::Args),
     /// List the signed webhooks that could not be read
     Unreadable(unreadable::Args),
+    /// Sign in through a browser, on this machine or another
+    Login(login::LoginArgs),
+    /// End your sign-in, or all of a person's
+    Logout(login::LogoutArgs),
     /// Show who the service takes you for, and what you may do
     Whoami(client::Options),
     /// Print a shell's completion script
@@ -196,8 +209,13 @@ impl Command {
             Self::Plan(args) => return drive::plan(*args).await,
             Self::Destroy(args) => return drive::destroy(*args).await,
             Self::Rollout(args) => return rollout::run(args).await,
-            Self::Confirm(args) => act::run(args, Action::Confirm).await?,
-            Self::Discard(args) => act::run(args, Action::Discard).await?,
+            Self::Confirm(args) => act::confirm(args).await?,
+            Self::Withdraw(args) => act::withdraw(args).await?,
+            Self::Freeze(args) => freeze::run(*args).await?,
+            Self::Audit(args) => audit::run(*args).await?,
+            Self::Login(args) => login::login(args).await?,
+            Self::Logout(args) => login::logout(args).await?,
+            Self::Discard(args) => act::discard(args).await?,
             Self::Cancel(args) => act::cancel(args).await?,
             Self::Override(args) => act::override_checks(args).await?,
             Self::Events(args) => events::run(args).await?,

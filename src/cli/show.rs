@@ -172,6 +172,7 @@ pub fn findings(
     fields
         .into_iter()
         .filter_map(|(label, value)| Some((label, value?)))
+        .chain(run.policy_facts())
         .collect()
 }
 
@@ -237,6 +238,11 @@ pub fn outputs(operation: &Operation) -> String {
 /// The phase, and whatever else there is to say about where the run stands.
 pub fn standing(run: &Run) -> String {
     let phase = run.phase.to_string();
+    let approvals = run
+        .approvals
+        .as_ref()
+        .filter(|_| run.needs_person)
+        .map(|it| format!("approvals: {it}"));
     let notes = [
         (run.status.as_str() != phase, run.status.as_str()),
         (run.is_final && !run.phase.is_final(), "final"),
@@ -247,10 +253,13 @@ pub fn standing(run: &Run) -> String {
         (run.lost, "lost"),
         (run.stale && !run.lost, "stale"),
         (run.stuck, "stuck"),
+        (run.freeze.is_some(), "frozen"),
+        (run.bypassed.is_some(), "bypass"),
     ];
     let notes: Vec<_> = notes
         .iter()
         .filter_map(|(holds, note)| holds.then_some(*note))
+        .chain(approvals.as_deref())
         .collect();
     if notes.is_empty() {
         phase

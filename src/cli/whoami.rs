@@ -4,7 +4,7 @@ use super::{
     client::{Client, Options},
     output::{self, labelled, time},
 };
-use crate::api::Grant;
+use crate::api::{Grant, Person};
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let token = Client::new(&options)?.token().await?;
@@ -18,6 +18,25 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Vec::from_iter(token.grants.iter().map(in_words)).join("\n"),
         ),
     ];
+    if let Some(Person {
+        name,
+        groups,
+        tfe,
+        vcs,
+    }) = token.person
+    {
+        let known = |names: Option<Vec<String>>| match names {
+            None => "not known".to_owned(),
+            Some(none) if none.is_empty() => "no account".to_owned(),
+            Some(names) => names.join(", "),
+        };
+        fields.extend([
+            ("Person", name),
+            ("Groups", groups.join(", ")),
+            ("In TFE", known(tfe)),
+            ("On the forge", known(vcs)),
+        ]);
+    }
     fields.extend(token.expires_at.map(|it| ("Until", time(it))));
     Ok(output::lines(&labelled(fields).join("\n"))?)
 }

@@ -1,4 +1,4 @@
-//! `[[auth.issuers]]` and `[[grants]]`.
+//! `[auth]` and `[[grants]]`.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -7,13 +7,14 @@ use url::Url;
 
 use super::{
     Environment, Error,
+    people::{self, Oidc, WrittenOidc},
     resolve::{certificates, require, web_address},
     selector::written,
     sinks::Entry,
     values::{List, Scalar},
 };
 use crate::domain::{
-    access::{Claims, Grant, MachineGrant, Scope, missing_owner},
+    access::{Claims, Grant, GroupGrant, MachineGrant, Scope, missing_owner},
     glob::{NamePattern, WorkspacePattern},
     names::{is_word, keeps_secrets},
     selector::Tag,
@@ -23,8 +24,24 @@ const MAX_NAME_LENGTH: usize = 40;
 
 #[derive(Debug, Default)]
 pub struct Auth {
+    pub oidc: Option<Oidc>,
     pub issuers: Vec<Issuer>,
-    pub grants: Vec<MachineGrant>,
+    pub grants: Vec<GrantFor>,
+}
+
+#[derive(Debug)]
+pub enum GrantFor {
+    People(GroupGrant),
+    Machines(MachineGrant),
+}
+
+impl GrantFor {
+    pub fn grant(&self) -> &Grant {
+        match self {
+            Self::People(it) => &it.grant,
+            Self::Machines(it) => &it.grant,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +55,7 @@ pub struct Issuer {
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
+    oidc: Option<WrittenOidc>,
     issuers: Vec<WrittenIssuer>,
 }
 
@@ -53,7 +71,8 @@ struct WrittenIssuer {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WrittenGrant {
-    issuer: String,
+    groups: Option<List<String>>,
+    issuer: Option<String>,
     #[serde(default)]
     claims: BTreeMap<String, toml::Value>,
     scopes: List<Scope>,
@@ -68,17 +87,24 @@ pub struct WrittenGrant {
 pub(super) fn resolve(
     written: Written,
     grants: Vec<WrittenGrant>,
+    public_url: Option<&Url>,
     environment: &Environment,
 ) -> Result<Auth, Error> {
     let entry = |place| Entry { place, environment };
-    let mut auth = Auth::default();
+    let oidc = written
+        .oidc
+        .map(|it| people::oidc(it, public_url, environment));
+    let mut auth = Auth {
+        oidc: oidc.transpose()?,
+        ..Auth::default()
+    };
     for (index, it) in written.issuers.into_iter().enumerate() {
         let issuer = entry(format!("auth.issuers[{index}]")).issuer(it, &auth.issuers)?;
         auth.issuers.push(issuer);
     }
     for (index, it) in grants.into_iter().enumerate() {
-        auth.grants
-            .push(entry(format!("grants[{index}]")).grant(it, &auth.issuers)?);
+        let grant = entry(format!("grants[{index}]")).grant(it, &auth)?;
+        auth.grants.push(grant);
     }
     Ok(auth)
 }
@@ -100,22 +126,10 @@ impl Entry<'_> {
             "another issuer has this name; choose a new one",
         )?;
 
-        let key = self.key("issuer");
-        let url = web_address(&key, it.issuer.trim().trim_end_matches('/'))?;
-        require(
-            keeps_secrets(&url),
-            &key,
-            "use https; plain HTTP is allowed on loopback alone",
-        )?;
-        let is_base = !url.path().contains("/.well-known");
-        require(
-            is_base,
-            &key,
-            "write it as in the tokens' `iss`, without /.well-known",
-        )?;
+        let url = self.issuer_url(&it.issuer)?;
         require(
             others.iter().all(|other| other.url != url),
-            &key,
+            &self.key("issuer"),
             "another issuer has this URL; remove one",
         )?;
 
@@ -132,14 +146,24 @@ impl Entry<'_> {
         })
     }
 
-    fn grant(&self, mut it: WrittenGrant, issuers: &[Issuer]) -> Result<MachineGrant, Error> {
-        let issuer = issuers.iter().find(|issuer| issuer.name == it.issuer);
-        let issuer = issuer.ok_or_else(|| {
-            Error::new(
-                self.key("issuer"),
-                "write the `name` of one of [[auth.issuers]]",
-            )
-        })?;
+    pub fn issuer_url(&self, written: &str) -> Result<Url, Error> {
+        let key = self.key("issuer");
+        let url = web_address(&key, written.trim().trim_end_matches('/'))?;
+        require(
+            keeps_secrets(&url),
+            &key,
+            "use https; plain HTTP is allowed on loopback alone",
+        )?;
+        let is_base = !url.path().contains("/.well-known");
+        require(
+            is_base,
+            &key,
+            "write it as in the tokens' `iss`, without /.well-known",
+        )?;
+        Ok(url)
+    }
+
+    fn grant(&self, mut it: WrittenGrant, auth: &Auth) -> Result<GrantFor, Error> {
         require(
             !it.scopes.0.is_empty(),
             &self.key("scopes"),
@@ -147,10 +171,44 @@ impl Entry<'_> {
         )?;
         let fix = "a grant takes no `if`; limit it by `workspaces`, `projects` or `tags`";
         require(it.condition.is_none(), &self.key("if"), fix)?;
-        let selector = self.selector(written!(it))?;
+        let grant = Grant {
+            selector: self.selector(written!(it))?,
+            scopes: it.scopes.0,
+        };
+        match (it.groups, it.issuer) {
+            (groups @ Some(_), None) if it.claims.is_empty() => {
+                let fix = "these are the groups of an OpenID provider; set up [auth.oidc]";
+                require(auth.oidc.is_some(), &self.key("groups"), fix)?;
+                Ok(GrantFor::People(GroupGrant {
+                    groups: self.groups(groups)?,
+                    grant,
+                }))
+            }
+            (None, Some(name)) => {
+                let fix = "write the `name` of one of [[auth.issuers]]";
+                let issuer = auth.issuers.iter().find(|issuer| issuer.name == name);
+                let issuer = issuer.ok_or_else(|| Error::new(self.key("issuer"), fix))?;
+                let claims = self.claims(it.claims, issuer)?;
+                Ok(GrantFor::Machines(MachineGrant {
+                    issuer: issuer.url.to_string(),
+                    claims,
+                    grant,
+                }))
+            }
+            _ => Err(Error::new(
+                &self.place,
+                "give it either `groups`, for people, or `issuer` and `claims`, for machines",
+            )),
+        }
+    }
 
+    fn claims(
+        &self,
+        written: BTreeMap<String, toml::Value>,
+        issuer: &Issuer,
+    ) -> Result<Claims, Error> {
         let (key, mut claims) = (self.key("claims"), Claims::new());
-        for (name, value) in it.claims {
+        for (name, value) in written {
             let is_single = !value.is_array() && !value.is_table();
             let pattern = Scalar::<String>::deserialize(value)
                 .ok()
@@ -176,13 +234,6 @@ impl Entry<'_> {
             &key,
             "this would be for every token of the issuer; name a claim, such as `sub`",
         )?;
-        Ok(MachineGrant {
-            issuer: issuer.url.to_string(),
-            claims,
-            grant: Grant {
-                scopes: it.scopes.0,
-                selector,
-            },
-        })
+        Ok(claims)
     }
 }

@@ -33,6 +33,9 @@ pub struct File {
     pub tokens: Vec<Token>,
     pub auth: super::auth::Written,
     pub grants: Vec<super::auth::WrittenGrant>,
+    pub people: Vec<super::people::WrittenPerson>,
+    pub policies: Vec<super::policies::Written>,
+    pub audit: Audit,
     pub sinks: Vec<super::sinks::Written>,
     pub slack: Option<super::slack::Written>,
 }
@@ -185,10 +188,17 @@ pub struct Token {
     pub name: String,
     pub token: Secret,
     pub scopes: List<Scope>,
+    pub person: Option<String>,
     pub workspaces: Option<List<WorkspacePattern>>,
     pub projects: Option<List<NamePattern>>,
     pub tags: Option<List<Tag>>,
     /// Only so that it is refused with its reason.
     #[serde(rename = "if")]
     pub condition: Option<String>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub retention: Option<Interval>,
 }

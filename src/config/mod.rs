@@ -5,6 +5,8 @@
 mod auth;
 mod credentials;
 mod file;
+mod people;
+mod policies;
 mod reports;
 mod resolve;
 mod review;
@@ -20,6 +22,7 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -27,8 +30,9 @@ use secrecy::SecretString;
 use url::Url;
 
 pub use self::{
-    auth::{Auth, Issuer},
+    auth::{Auth, GrantFor, Issuer},
     file::{LogFormat, LogLevel},
+    people::Oidc,
     reports::Reports,
     review::{Fixed, Warning},
     sinks::{Destination, Http, Nats, Sink, Start},
@@ -36,9 +40,10 @@ pub use self::{
     source::{Environment, read_table},
 };
 use crate::domain::{
-    access::{Grant, Principal},
+    access::{Directory, Grant, Principal},
     delivery::Filter,
     names::Organization,
+    policy::Policy,
     run::Rules,
     selector::{Selector, Variable},
 };
@@ -91,6 +96,9 @@ pub struct Settings {
     pub tokens: Vec<Token>,
     pub admin_token_file: PathBuf,
     pub auth: Auth,
+    pub people: Arc<Directory>,
+    pub policies: Vec<Policy>,
+    pub audit_retention: Duration,
     pub reports: Reports,
     pub sinks: Vec<Sink>,
     pub slack: Option<Slack>,
@@ -168,7 +176,7 @@ impl Settings {
 
     fn grants(&self) -> impl Iterator<Item = &Grant> {
         let of_tokens = self.tokens.iter().flat_map(|it| it.principal.grants());
-        of_tokens.chain(self.auth.grants.iter().map(|it| &it.grant))
+        of_tokens.chain(self.auth.grants.iter().map(GrantFor::grant))
     }
 
     fn filters(&self) -> impl Iterator<Item = &Filter> {
@@ -200,10 +208,25 @@ impl Settings {
                 ..it.selector.clone()
             }
         });
+        let of_policies = self
+            .policies
+            .iter()
+            .map(|it| &it.selector)
+            .filter(|it| it.uses(Variable::Report));
+        let needed = needed.chain(of_policies.map(|it| Selector {
+            condition: None,
+            ..it.clone()
+        }));
         self.reports
             .selector
             .clone()
             .map_or_else(|| needed.collect(), |given| vec![given])
+    }
+
+    pub fn has_audit_sink(&self) -> bool {
+        self.filters()
+            .flat_map(|it| &it.types)
+            .any(|it| it.names_audit())
     }
 
     /// Where TFE is to post.

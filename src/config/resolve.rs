@@ -5,6 +5,7 @@ use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +16,7 @@ use super::{
     ApiToken, DEFAULT_PORT, Database, Environment, Error, Proxy, Settings, Sweep, Tfe, Token, auth,
     credentials,
     file::{self, File},
-    reports,
+    people, policies, reports,
     selector::written,
     sinks::{self, Entry},
     slack,
@@ -23,7 +24,7 @@ use super::{
     values::{Interval, Secret},
 };
 use crate::domain::{
-    access::{Principal, Via},
+    access::{Directory, Principal, Via},
     names::is_word,
     run::{PollIntervals, Rules},
     status::{Phase, Status, Statuses},
@@ -31,6 +32,7 @@ use crate::domain::{
 
 const DEFAULT_ADDRESS: &str = "https://app.terraform.io";
 const DEFAULT_RETENTION: Duration = Duration::from_hours(90 * 24);
+const DEFAULT_AUDIT_RETENTION: Duration = Duration::from_hours(400 * 24);
 const DEFAULT_NOTICE_WITHIN: Duration = Duration::from_mins(1);
 const DEFAULT_STALE_AFTER: Duration = Duration::from_mins(2);
 const DEFAULT_WAITING_STALE_AFTER: Duration = Duration::from_mins(5);
@@ -64,19 +66,22 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         "hooks_listen",
         "give it another port than `listen`, or remove it",
     )?;
+    let public_url = file.public_url.map(|url| {
+        web_address(
+            "public_url",
+            url.trim_end_matches('/').trim_end_matches("/hooks/tfe"),
+        )
+    });
+    let public_url = public_url.transpose()?;
+    // With `hooks_listen`, the public address may serve nothing else.
+    let dashboard_url = public_url.clone().filter(|_| hooks_listen.is_none());
+    let people = Arc::new(people::directory(file.people, environment)?);
+    let tokens = tokens(file.tokens, &people, environment)?;
     Ok(Settings {
         listen,
         hooks_listen,
         is_demo: false,
-        public_url: file
-            .public_url
-            .map(|url| {
-                web_address(
-                    "public_url",
-                    url.trim_end_matches('/').trim_end_matches("/hooks/tfe"),
-                )
-            })
-            .transpose()?,
+        public_url,
         database: database(file.database, environment)?,
         log_format: file.log.format,
         log_level: file.log.level,
@@ -99,14 +104,17 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
             interval: file.reconcile.sweep_interval.0,
             organizations: file.reconcile.organizations.0,
         },
-        tokens: tokens(file.tokens, environment)?,
-        auth: auth::resolve(file.auth, file.grants, environment)?,
+        auth: auth::resolve(file.auth, file.grants, dashboard_url.as_ref(), environment)?,
+        policies: policies::resolve(file.policies, environment)?,
+        audit_retention: or(file.audit.retention, DEFAULT_AUDIT_RETENTION),
         reports: reports::resolve(file.reports, environment)?,
         sinks: sinks::resolve(file.sinks, environment)?,
         slack: file
             .slack
-            .map(|it| slack::resolve(it, environment))
+            .map(|it| slack::resolve(it, &people, &tokens, environment))
             .transpose()?,
+        tokens,
+        people,
         admin_token_file: file
             .admin_token_file
             .unwrap_or_else(|| environment.admin_token_file()),
@@ -322,7 +330,11 @@ fn statuses(taught: BTreeMap<Status, Phase>) -> Result<Statuses, Error> {
     Ok(Statuses::with_taught(taught))
 }
 
-fn tokens(written: Vec<file::Token>, environment: &Environment) -> Result<Vec<Token>, Error> {
+fn tokens(
+    written: Vec<file::Token>,
+    people: &Directory,
+    environment: &Environment,
+) -> Result<Vec<Token>, Error> {
     let mut tokens: Vec<Token> = Vec::new();
     for (index, mut token) in written.into_iter().enumerate() {
         let key = |field| format!("tokens[{index}].{field}");
@@ -365,8 +377,12 @@ fn tokens(written: Vec<file::Token>, environment: &Environment) -> Result<Vec<To
         require(token.condition.is_none(), &key("if"), fix)?;
 
         let place = format!("tokens[{index}]");
-        let limit = Entry { place, environment }.selector(written!(token))?;
-        let principal = Principal::limited(token.name, Via::Api, token.scopes.0, limit);
+        let entry = Entry { place, environment };
+        let limit = entry.selector(written!(token))?;
+        let mut principal = Principal::limited(token.name, Via::Api, token.scopes.0, limit);
+        if let Some(name) = token.person {
+            principal.person = Some(Arc::new(people.named(&entry.name("person", &name)?)));
+        }
         tokens.push(Token { secret, principal });
     }
     Ok(tokens)

@@ -1,12 +1,12 @@
 //! Settings that load, and probably do not do what their author meant; and those that a reload leaves alone.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::{Database, Settings};
-use crate::domain::glob::WorkspacePattern;
+use super::{Database, GrantFor, Settings};
+use crate::domain::{glob::WorkspacePattern, text::counted};
 
 const MIN_SECRET_LENGTH: usize = 16;
 /// Below this, an awaited run is read more often than a poller would read it.
@@ -61,7 +61,11 @@ impl Settings {
         let selectors = numbered("tokens", tokens.map(|it| &it.selector))
             .chain(numbered(
                 "grants",
-                self.auth.grants.iter().map(|it| &it.grant.selector),
+                self.auth.grants.iter().map(|it| &it.grant().selector),
+            ))
+            .chain(numbered(
+                "policies",
+                self.policies.iter().map(|it| &it.selector),
             ))
             .chain(numbered(
                 "sinks",
@@ -83,11 +87,80 @@ impl Settings {
             warnings.extend((!has_token && !selector.tags.is_empty()).then(|| Warning {
                 key: format!("{key}.tags"),
                 problem: "only TFE's API tells a workspace's tags, and there is no token for it".to_owned(),
-                fix: "set tfe.token; until then a sink gets every workspace's events, and a token or a route none".to_owned(),
+                fix: "set tfe.token; until then a sink or a policy takes every workspace, and a token or a route none".to_owned(),
             }));
         }
         for (key, rule) in numbered("slack.approvers", approvers.iter()) {
             warnings.extend(lacking_organizations(&key, &rule.workspaces));
+        }
+        warnings.extend(self.warnings_about_people());
+        warnings
+    }
+
+    fn warnings_about_people(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut warn = |key, problem: String, fix: &str| {
+            warnings.push(Warning {
+                key,
+                problem,
+                fix: fix.to_owned(),
+            })
+        };
+        let has_sso = self.auth.oidc.is_some();
+        if has_sso
+            && !self
+                .auth
+                .grants
+                .iter()
+                .any(|it| matches!(it, GrantFor::People(_)))
+        {
+            warn(
+                "auth.oidc".to_owned(),
+                "no grant is for people, so nobody can sign in".to_owned(),
+                "add [[grants]] with `groups`",
+            );
+        }
+        let mut people = BTreeSet::from_iter(self.people.0.iter().map(|it| it.name.to_lowercase()));
+        for (key, token) in numbered("tokens", self.tokens.iter()) {
+            let Some(name) = token.principal.person.as_ref().map(|it| &it.name) else {
+                continue;
+            };
+            people.insert(name.to_lowercase());
+            if !self.people.0.is_empty() && self.people.find(name).is_none() {
+                let problem = format!(
+                    "[[people]] has no `{name}`, who so counts as somebody else than all of them"
+                );
+                warn(
+                    format!("{key}.person"),
+                    problem,
+                    "check the spelling, or add them",
+                );
+            }
+        }
+        for (key, policy) in numbered("policies", self.policies.iter()) {
+            let need = policy.requirement.approvals as usize;
+            let most = if has_sso {
+                need
+            } else {
+                people.len().max(self.slack.is_some().into())
+            };
+            if need > most {
+                let problem = format!(
+                    "it needs {}, and runbell knows too few people",
+                    counted(need, "approval")
+                );
+                warn(
+                    key,
+                    problem,
+                    "give tokens a `person`, list Slack users in [[people]], or set up [auth.oidc]",
+                );
+            } else if need == 0 && policy.freezes.is_empty() {
+                warn(
+                    key,
+                    "it asks for nothing".to_owned(),
+                    "give it `approvals`, `forbid_own_runs`, `groups` or `freezes`",
+                );
+            }
         }
         warnings
     }
@@ -113,6 +186,9 @@ impl Settings {
             sweep,
             names_interval,
             reports,
+            audit_retention,
+            people: _,
+            policies: _,
             read_only: _,
             tokens: _,
             auth: _,
@@ -131,6 +207,7 @@ impl Settings {
             ("public_url", public_url),
             ("database", &database),
             ("retention", &rules.retention),
+            ("audit.retention", audit_retention),
             ("log.format", log_format),
             ("log.level", log_level),
             ("http.read_timeout", read_timeout),

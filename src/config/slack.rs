@@ -1,20 +1,20 @@
 //! `[slack]`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Environment, Error,
+    Environment, Error, Token,
     resolve::{require, web_address},
     selector::written,
     sinks::Entry,
     values::{Interval, List, Scalar, Secret},
 };
 use crate::domain::{
-    access::Scope,
+    access::{Directory, Scope},
     approvers::{People, Rule},
     delivery::Filter,
     glob::{NamePattern, TypePattern, WorkspacePattern},
@@ -31,7 +31,9 @@ pub struct Slack {
     pub api_url: Url,
     pub routes: Vec<Route>,
     pub approvers: Vec<Rule>,
+    /// `slack.people`, with the names that `[[people]]` and the tokens link.
     pub people: People,
+    pub directory: Arc<Directory>,
     pub remind_after: Vec<Duration>,
 }
 
@@ -84,7 +86,12 @@ struct WrittenRule {
     forbid_own_runs: Option<Scalar<bool>>,
 }
 
-pub(super) fn resolve(it: Written, environment: &Environment) -> Result<Slack, Error> {
+pub(super) fn resolve(
+    it: Written,
+    directory: &Arc<Directory>,
+    tokens: &[Token],
+    environment: &Environment,
+) -> Result<Slack, Error> {
     let token = |secret: Secret, key, other_kind| {
         let token = secret.resolve_token(key, environment)?;
         let fix = "the bot token starts with xoxb- and the app token with xapp-; swap them";
@@ -141,14 +148,33 @@ pub(super) fn resolve(it: Written, environment: &Environment) -> Result<Slack, E
         )?,
         routes: routes.collect::<Result<_, _>>()?,
         approvers: rules.collect::<Result<_, _>>()?,
-        people: People(
-            it.people
-                .into_iter()
-                .map(|(owner, names)| (owner, names.0))
-                .collect(),
-        ),
+        people: people(it.people, directory, tokens),
+        directory: directory.clone(),
         remind_after: it.remind_after.0.iter().map(|it| it.0).collect(),
     })
+}
+
+fn people(
+    written: BTreeMap<String, List<String>>,
+    directory: &Directory,
+    tokens: &[Token],
+) -> People {
+    let mut people =
+        BTreeMap::from_iter(written.into_iter().map(|(owner, names)| (owner, names.0)));
+    for person in &directory.0 {
+        // Somebody without a Slack id may be any Slack user.
+        let Some(id) = &person.slack else { continue };
+        let principals = tokens.iter().map(|it| &it.principal);
+        let theirs = principals
+            .filter(|it| it.person.as_deref() == Some(person))
+            .map(|it| &it.name);
+        let elsewhere = person.tfe.iter().chain(&person.vcs).flatten();
+        people
+            .entry(id.to_string())
+            .or_default()
+            .extend(person.names().chain(elsewhere).chain(theirs).cloned());
+    }
+    People(people)
 }
 
 fn route(entry: &Entry, mut it: WrittenRoute) -> Result<Route, Error> {

@@ -41,15 +41,17 @@ impl Environment {
         if let Some(path) = self.get("RUNBELL_ADMIN_TOKEN_FILE") {
             return path.into();
         }
+        self.state_folder()
+            .map_or_else(|| "runbell-admin-token".into(), |it| it.join("admin-token"))
+    }
+
+    pub fn state_folder(&self) -> Option<PathBuf> {
         let state = self
             .get("XDG_STATE_HOME")
             .or(self.get("LOCALAPPDATA"))
             .map(PathBuf::from);
         let state = state.or_else(|| Some(Path::new(self.get("HOME")?).join(".local/state")));
-        state.map_or_else(
-            || "runbell-admin-token".into(),
-            |it| it.join("runbell/admin-token"),
-        )
+        Some(state?.join("runbell"))
     }
 }
 

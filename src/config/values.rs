@@ -50,7 +50,7 @@ impl<'de> Deserialize<'de> for IntervalOrOff {
     }
 }
 
-/// A number or a boolean.
+/// A number, a boolean or a time.
 #[derive(Clone, Copy)]
 pub struct Scalar<T>(pub T);
 
@@ -61,6 +61,7 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Scalar<T> {
             toml::Value::Integer(value) => value.to_string(),
             toml::Value::Float(value) => value.to_string(),
             toml::Value::Boolean(value) => value.to_string(),
+            toml::Value::Datetime(value) => value.to_string(),
             other => other.type_str().to_owned(),
         };
         let invalid = |error| de::Error::custom(format!("{text} does not fit here: {error}"));

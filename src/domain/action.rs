@@ -6,15 +6,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    access::{Denied, Grant, Permit, Principal, Scope, Via, authorize, rights::Act},
+    access::{
+        Actor, Denied, Grant, Login, Permit, Person, Principal, Scope, Via, authorize, rights::Act,
+    },
     details::Check,
     glob::{NamePattern, WorkspacePattern},
     names::{OperationId, RequestId, RunId},
     plan::Guards,
+    policy::{Approval, Tally},
     resources::Changes,
     run::{Run, Snapshot},
     selector::{Place, Selector, Tag},
     status::{Phase, Status},
+    text::listed,
     time::TimeExt,
 };
 
@@ -77,6 +81,39 @@ pub struct Decision {
     /// The run's status at the time.
     pub status: Status,
     pub at: Timestamp,
+    /// While `have` is below `need`, this is only an approval, and TFE has not been asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Tally>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub break_glass: bool,
+}
+
+impl Decision {
+    pub fn new(
+        action: Action,
+        by: Option<String>,
+        via: Via,
+        status: Status,
+        at: Timestamp,
+    ) -> Self {
+        Self {
+            action,
+            by,
+            via,
+            comment: None,
+            status,
+            at,
+            approvals: None,
+            approved_by: Vec::new(),
+            break_glass: false,
+        }
+    }
+
+    pub fn is_only_an_approval(&self) -> bool {
+        !self.break_glass && self.approvals.is_some_and(|it| it.have < it.need)
+    }
 }
 
 impl fmt::Display for Decision {
@@ -91,7 +128,18 @@ impl fmt::Display for Decision {
             Via::Dashboard => " in runbell's dashboard",
             Via::Operation => " through a runbell operation",
             Via::Tfe => " in TFE",
-        })
+        })?;
+        if self.break_glass {
+            f.write_str(", BREAKING GLASS")?;
+        }
+        if let Some(tally) = self.approvals.filter(|it| it.have > 0) {
+            write!(
+                f,
+                ", with {tally} approvals ({})",
+                listed(&self.approved_by, "and")
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -114,6 +162,17 @@ pub struct Request {
     pub requested: RequestedAction,
     pub by: String,
     pub via: Via,
+    #[serde(default)]
+    pub login: Login,
+    /// Its maker, if that is a person who asks for themselves. An operation gives no approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub person: Option<Person>,
+    /// Set if it is to break glass: where its maker may.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub glass_limit: Option<Limit>,
+    /// The one that meets the policies. It is recorded only if TFE accepts the confirmation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_approval: Option<Approval>,
     pub comment: Option<String>,
     /// The status that its maker was shown, if that is known.
     #[serde(default)]
@@ -158,6 +217,10 @@ pub enum Refusal {
     NotFound(RunId),
     #[error("{0}")]
     Guard(String),
+    #[error("{0}")]
+    Policy(String),
+    #[error("{0}")]
+    Frozen(String),
     /// Asking again will not help.
     #[error("{0}")]
     Forbidden(String),
@@ -168,7 +231,10 @@ pub enum Refusal {
 
 impl Refusal {
     pub fn is_lasting(&self) -> bool {
-        !matches!(self, Self::NotAllowed(_) | Self::Failed(_))
+        !matches!(
+            self,
+            Self::NotAllowed(_) | Self::Failed(_) | Self::Policy(_) | Self::Frozen(_)
+        )
     }
 }
 
@@ -234,6 +300,10 @@ impl Request {
             requested,
             by,
             via,
+            login: Login::default(),
+            person: None,
+            glass_limit: None,
+            last_approval: None,
             comment: None,
             seen: None,
             may_destroy: false,
@@ -259,6 +329,23 @@ impl Request {
         format!("Run {decision}{} [{}]", why.unwrap_or_default(), self.id)
     }
 
+    pub fn is_approval(&self) -> bool {
+        matches!(self.requested, RequestedAction::Do(action) if action.is_approval())
+    }
+
+    pub fn breaks_glass(&self) -> bool {
+        self.glass_limit.is_some()
+    }
+
+    pub fn actor(&self) -> Actor {
+        Actor {
+            name: self.by.clone(),
+            via: self.via,
+            identity: None,
+            login: self.login.clone(),
+        }
+    }
+
     /// Its maker, with the rights that were stored with it.
     pub fn principal(&self) -> Principal {
         let grant = |scope, limit: &Limit| Grant {
@@ -274,6 +361,11 @@ impl Request {
         grants.extend(
             self.may_destroy
                 .then(|| grant(Scope::Destroy, destroy_limit)),
+        );
+        grants.extend(
+            self.glass_limit
+                .iter()
+                .map(|it| grant(Scope::BreakGlass, it)),
         );
         Principal::granted(self.by.clone(), self.via, grants)
     }
@@ -323,6 +415,12 @@ impl Request {
             ),
             _ => Refusal::NotFound(run.id.clone()),
         })?;
+        if self.breaks_glass() {
+            let may = self
+                .principal()
+                .check_in(&permit.right().place, Scope::BreakGlass);
+            may.map_err(|denied| Refusal::Forbidden(denied.to_string()))?;
+        }
         if let Some(seen) = &self.seen {
             refuse_if_stale(action, seen, &run.id, &fresh.status, run.decisions().last())?;
         }
@@ -348,12 +446,15 @@ impl Request {
             return Err(Refusal::Guard(objection));
         }
         let decision = Decision {
-            action,
-            by: Some(self.by.clone()),
-            via: self.via,
             comment: self.comment.clone(),
-            status: fresh.status.clone(),
-            at: now,
+            break_glass: self.breaks_glass(),
+            ..Decision::new(
+                action,
+                Some(self.by.clone()),
+                self.via,
+                fresh.status.clone(),
+                now,
+            )
         };
         Ok((permit, decision))
     }

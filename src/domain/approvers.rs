@@ -1,9 +1,9 @@
 //! Who may do what from Slack. With no rule, nobody may do anything.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    access::{Principal, Scope, Via},
+    access::{Directory, Method, Principal, Scope, Via},
     glob::WorkspacePattern,
     names::{SlackId, Workspace},
     selector::Selector,
@@ -42,7 +42,13 @@ impl Grants<'_> {
     }
 
     /// The person in this workspace alone, by this name. Any rule that covers it lets them read there.
-    pub fn principal_in(&self, workspace: &Workspace, name: String) -> Option<Principal> {
+    pub fn principal_in(
+        &self,
+        workspace: &Workspace,
+        user: &SlackId,
+        name: String,
+        directory: &Directory,
+    ) -> Option<Principal> {
         let covering = self.rules.iter().filter(|rule| rule.covers(workspace));
         covering.clone().next()?;
         let granted = covering.flat_map(|rule| rule.scopes.iter().copied());
@@ -51,8 +57,10 @@ impl Grants<'_> {
             true => vec![workspace.to_string().parse().ok()?],
             false => Vec::new(),
         };
+        let person = Arc::new(directory.in_slack(user, &name));
         let mut principal =
             Principal::limited(name, Via::Slack, scopes, Selector::of_workspaces(only_here));
+        (principal.method, principal.person) = (Method::Slack, Some(person));
         // One rule that forbids is enough, whatever the others allow.
         principal.forbids_own_runs = self
             .all()
@@ -69,7 +77,8 @@ impl Grants<'_> {
 #[derive(Debug, Clone, Default)]
 pub struct People(pub BTreeMap<String, Vec<String>>);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Authorship {
     Own,
     Others,
@@ -83,6 +92,11 @@ pub fn actor_name(name: Option<&str>, user: &SlackId) -> String {
         "{} ({user})",
         super::text::cut(name.as_deref().unwrap_or("a Slack user"), 80)
     )
+}
+
+/// The id in an [`actor_name`].
+pub fn user_in(name: &str) -> Option<&str> {
+    name.rsplit_once('(')?.1.strip_suffix(')')
 }
 
 impl People {
@@ -104,10 +118,7 @@ impl People {
 
     fn owners<'a>(&'a self, author: &'a Author) -> Vec<&'a str> {
         match author {
-            Author::InSlack(name) => Vec::from_iter(
-                name.rsplit_once('(')
-                    .and_then(|(_, id)| id.strip_suffix(')')),
-            ),
+            Author::InSlack(name) => Vec::from_iter(user_in(name)),
             Author::Named(name) => {
                 let goes_by = |names: &[String]| {
                     names

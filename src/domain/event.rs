@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 use strum::VariantArray;
 
 use super::{
+    audit,
     names::{InvalidName, travels_as_text},
     notice::NoticeKind,
     operation::State,
@@ -12,12 +13,20 @@ use super::{
     status::Phase,
 };
 
+/// Only a pattern that starts with this matches the audit log's events.
+pub const AUDIT_PREFIX: &str = "runbell.audit";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EventType {
     RunEntered(Phase),
     RunUpdated,
     RunStuck,
     RunAction,
+    ApprovalGiven,
+    ApprovalWithdrawn,
+    BreakGlass,
+    Bypassed,
+    Audit(audit::Action),
     Report(Milestone),
     Operation(State),
     Rollout(State),
@@ -28,6 +37,13 @@ impl EventType {
     pub fn all() -> impl Iterator<Item = Self> {
         let runs = Phase::VARIANTS.iter().copied().map(Self::RunEntered);
         runs.chain([Self::RunUpdated, Self::RunStuck, Self::RunAction])
+            .chain([
+                Self::ApprovalGiven,
+                Self::ApprovalWithdrawn,
+                Self::BreakGlass,
+                Self::Bypassed,
+            ])
+            .chain(audit::Action::VARIANTS.iter().copied().map(Self::Audit))
             .chain(Milestone::VARIANTS.iter().copied().map(Self::Report))
             .chain(State::VARIANTS.iter().copied().map(Self::Operation))
             .chain(State::VARIANTS.iter().copied().map(Self::Rollout))
@@ -42,6 +58,11 @@ impl fmt::Display for EventType {
             Self::RunUpdated => f.write_str("runbell.run.updated"),
             Self::RunStuck => f.write_str("runbell.run.stuck"),
             Self::RunAction => f.write_str("runbell.run.action"),
+            Self::ApprovalGiven => f.write_str("runbell.approval.given"),
+            Self::ApprovalWithdrawn => f.write_str("runbell.approval.withdrawn"),
+            Self::BreakGlass => f.write_str("runbell.policy.break_glass"),
+            Self::Bypassed => f.write_str("runbell.policy.bypassed"),
+            Self::Audit(action) => write!(f, "{AUDIT_PREFIX}.{action}"),
             Self::Report(milestone) => write!(f, "runbell.report.{milestone}"),
             Self::Operation(state) => write!(f, "runbell.operation.{state}"),
             Self::Rollout(state) => write!(f, "runbell.rollout.{state}"),
@@ -77,9 +98,14 @@ travels_as_text!(Cursor);
 mod tests {
     #[test]
     fn the_manual_lists_every_type() {
-        let manual = include_str!("../../docs/events.md");
         for kind in super::EventType::all() {
-            assert!(manual.contains(&format!("`{kind}`")), "{kind}");
+            let (manual, name) = match kind {
+                super::EventType::Audit(action) => {
+                    (include_str!("../../docs/audit.md"), action.to_string())
+                }
+                _ => (include_str!("../../docs/events.md"), kind.to_string()),
+            };
+            assert!(manual.contains(&format!("`{name}`")), "{kind}");
         }
     }
 }

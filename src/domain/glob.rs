@@ -1,7 +1,7 @@
 //! Patterns over workspaces and event types: `*` stands for any text, and case is ignored.
 
 use super::{
-    event::EventType,
+    event::{AUDIT_PREFIX, EventType},
     names::{Organization, Workspace, checked_string, is_word},
 };
 
@@ -23,7 +23,20 @@ checked_string!(
 
 impl TypePattern {
     pub fn matches(&self, kind: &str) -> bool {
-        matches(&self.0.to_lowercase(), kind)
+        self.names_audit() == kind.starts_with(AUDIT_PREFIX)
+            && matches(&self.0.to_lowercase(), kind)
+    }
+
+    pub fn names_audit(&self) -> bool {
+        self.0.to_lowercase().starts_with(AUDIT_PREFIX)
+    }
+
+    /// No pattern at all stands for every type but the audit log's.
+    pub fn any_matches(patterns: &[Self], kind: &str) -> bool {
+        match patterns {
+            [] => !kind.starts_with(AUDIT_PREFIX),
+            some => some.iter().any(|it| it.matches(kind)),
+        }
     }
 
     /// Whether it asks for reports by name, and not as one of many types.

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod action;
 pub mod approvers;
+pub mod audit;
 pub mod backfill;
 pub mod coverage;
 pub mod delivery;
@@ -17,6 +18,7 @@ pub mod operation;
 pub mod overview;
 pub mod page;
 pub mod plan;
+pub mod policy;
 pub mod report;
 pub mod resources;
 pub mod rollout;

@@ -114,6 +114,11 @@ checked_string!(
     RequestId, "a request id", is_id
 );
 checked_string!(
+    /// runbell's id of a freeze that was set through the API.
+    FreezeId, "a freeze's id such as fz-7hJk2LmN9pQrS4tV",
+    |text: &str| is_id(text) && text.starts_with("fz-")
+);
+checked_string!(
     /// A sink's name in the settings.
     SinkName, "a sink's name: letters, digits, - and _", is_id
 );

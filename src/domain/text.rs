@@ -43,3 +43,13 @@ pub fn seconds(seconds: Option<u32>) -> String {
 pub fn percentage(share: Option<f64>) -> String {
     share.map_or("-".to_owned(), |it| format!("{:.1}%", it * 100.0))
 }
+
+/// "a", "a and b", "a, b and c".
+pub fn listed(items: &[impl AsRef<str>], conjunction: &str) -> String {
+    match &Vec::from_iter(items.iter().map(AsRef::as_ref))[..] {
+        [first @ .., last] if !first.is_empty() => {
+            format!("{} {conjunction} {last}", first.join(", "))
+        }
+        few => few.concat(),
+    }
+}

@@ -20,6 +20,10 @@ use super::{
     connections::{Connection, Connections},
     problem::{Failure, Kind, Result},
 };
+use crate::{
+    domain::access::{Actor, Principal},
+    runtime::span,
+};
 
 const MAX_STREAMS: usize = 1500;
 const MAX_UPLOADS: usize = 64;
@@ -108,6 +112,7 @@ struct Taken {
     is_read: bool,
     has_begun: AtomicBool,
     shares: Mutex<Vec<Share>>,
+    caller: Mutex<Option<Box<Actor>>>,
 }
 
 impl Drop for Taken {
@@ -128,6 +133,7 @@ impl Admission {
             is_read: request.method() != Method::POST,
             has_begun: false.into(),
             shares: Mutex::default(),
+            caller: Mutex::default(),
         };
         let admission = Self(Arc::new(taken));
         // A write begins when its body has come.
@@ -139,6 +145,21 @@ impl Admission {
         }
         request.extensions_mut().insert(admission.clone());
         Ok(admission)
+    }
+
+    /// For the log, and for the audit log if the request is refused.
+    pub fn note_caller(parts: &Parts, principal: &Principal) {
+        if let Some(Self(taken)) = parts.extensions.get() {
+            let mut caller = taken.caller.lock().unwrap_or_else(PoisonError::into_inner);
+            if caller.replace(Box::new(principal.actor())).is_none() {
+                span::record_principal(&principal.name);
+            }
+        }
+    }
+
+    pub fn take_caller(&self) -> Option<Actor> {
+        let mut caller = self.0.caller.lock().unwrap_or_else(PoisonError::into_inner);
+        caller.take().map(|it| *it)
     }
 
     /// Counts a large answer until the client has taken it.

@@ -80,10 +80,7 @@ pub async fn stream_events(
     };
     let first = app.services.feed.events(&permit, &one).await?;
 
-    let revoked = app
-        .services
-        .access
-        .revoked(bearer(&headers)?.to_owned(), &permit);
+    let revoked = app.services.access.revoked(bearer(&headers)?, &permit);
 
     let mut hello = Event::default().comment("connected");
     if query.after == Some(After::Now) {

@@ -22,7 +22,7 @@ use crate::{
         json,
         names::is_word,
     },
-    runtime::{IdempotencyKey, span},
+    runtime::IdempotencyKey,
 };
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -41,7 +41,7 @@ impl FromRequestParts<App> for Principal {
             .access
             .authenticate(bearer(&parts.headers)?)
             .await?;
-        span::record_principal(&principal.name);
+        Admission::note_caller(parts, &principal);
         Ok(principal)
     }
 }

@@ -2,10 +2,12 @@
 
 mod actions;
 mod admission;
+mod audit;
 mod connections;
 mod events;
 mod extract;
 mod fleet;
+mod freezes;
 mod hooks;
 mod openapi;
 mod operations;
@@ -74,6 +76,10 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(actions::cancel_run))
         .routes(routes!(actions::force_cancel_run))
         .routes(routes!(actions::override_run))
+        .routes(routes!(actions::withdraw_approval))
+        .routes(routes!(freezes::list_freezes, freezes::set_freeze))
+        .routes(routes!(freezes::lift_freeze))
+        .routes(routes!(audit::list_audit))
         .routes(routes!(
             operations::start_operation,
             operations::list_operations
@@ -100,6 +106,7 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(sinks::dismiss_dead_letters))
         .routes(routes!(sinks::replay_sink))
         .routes(routes!(token::read_token))
+        .routes(routes!(token::log_out))
         .routes(routes!(probes::healthz))
         .routes(routes!(probes::readyz))
         .routes(routes!(probes::metrics))

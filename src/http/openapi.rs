@@ -18,9 +18,22 @@ use crate::api;
     api::LogKind,
     api::CommitSha,
     api::Span,
-    api::Grouping
+    api::Grouping,
+    api::AuditAction
 )))]
 struct Preamble;
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct IdempotencyHeader {
+    /// A repeat within 24 hours gets the first outcome
+    #[param(
+        rename = "Idempotency-Key",
+        nullable = false,
+        pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$"
+    )]
+    _key: Option<String>,
+}
 
 pub fn preamble() -> openapi::OpenApi {
     <Preamble as utoipa::OpenApi>::openapi()

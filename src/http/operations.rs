@@ -5,6 +5,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use super::{
     App,
     extract::{Id, JsonBody, Query},
+    openapi::IdempotencyHeader,
     problem::Result,
     waiting::{LongPoll, Waiter},
 };
@@ -22,7 +23,7 @@ use crate::{
 /// The service carries it on whether or not the caller stays.
 #[utoipa::path(
     post, path = "/v1/operations", tag = "operations",
-    params(("Idempotency-Key" = Option<String>, Header, nullable = false, pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$", description = "A repeat within 24 hours gets the first answer")),
+    params(IdempotencyHeader),
     request_body = api::OperationRequest,
     responses(
         (status = 201, description = "A new operation", body = api::Operation),

@@ -21,6 +21,8 @@ pub enum Kind {
     BadToken,
     BadSignature,
     Forbidden,
+    PolicyRefused,
+    Frozen,
     ReadOnly,
     NotFound,
     NotHeardOf,
@@ -45,6 +47,8 @@ impl Kind {
             Self::BadToken => (StatusCode::UNAUTHORIZED, "Bad token"),
             Self::BadSignature => (StatusCode::UNAUTHORIZED, "Bad signature"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "Forbidden"),
+            Self::PolicyRefused => (StatusCode::FORBIDDEN, "Refused by a policy"),
+            Self::Frozen => (StatusCode::CONFLICT, "Frozen"),
             Self::NotFound => (StatusCode::NOT_FOUND, "Not found"),
             Self::NotHeardOf => (StatusCode::NOT_FOUND, "Not heard of yet"),
             Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "Method not allowed"),
@@ -66,14 +70,17 @@ impl Kind {
         Failure {
             kind: self,
             detail: detail.to_string(),
+            is_audited: false,
         }
     }
 }
 
-#[derive(Debug)]
+/// It also travels with its response, for the audit log.
+#[derive(Debug, Clone)]
 pub struct Failure {
     pub kind: Kind,
     pub detail: String,
+    pub is_audited: bool,
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -81,7 +88,8 @@ pub type Result<T> = std::result::Result<T, Failure>;
 impl From<Rejection> for Failure {
     fn from(rejection: Rejection) -> Self {
         let kind = match rejection {
-            Rejection::Unknown | Rejection::Invalid(_) => Kind::BadToken,
+            Rejection::Unknown | Rejection::Invalid(_) | Rejection::SignedOut => Kind::BadToken,
+            Rejection::Unchecked(error) => return error.into(),
             Rejection::NoGrant(_) => Kind::Forbidden,
             Rejection::IssuerDown(_) => Kind::Unavailable,
         };
@@ -108,6 +116,8 @@ impl From<Error> for Failure {
             Error::Conflict(_) | Error::Refused(Refusal::NotAllowed(_) | Refusal::Guard(_)) => {
                 Kind::Conflict
             }
+            Error::Refused(Refusal::Policy(_)) => Kind::PolicyRefused,
+            Error::Refused(Refusal::Frozen(_)) => Kind::Frozen,
             Error::NoTfeToken(_) => Kind::NoTfeToken,
             Error::KeyReused => Kind::KeyReused,
             Error::Tfe(tfe::Error::ReadOnly) => Kind::ReadOnly,
@@ -118,13 +128,17 @@ impl From<Error> for Failure {
             | Error::Unstorable(_)
             | Error::NotCommitted
             | Error::Stopping
+            | Error::ProviderFailed(_)
             | Error::LeaseLost => Kind::Unavailable,
             Error::Store(_) => {
                 tracing::error!(error = %error.chain(), "cannot answer a request");
                 Kind::Unavailable
             }
         };
-        kind.because(error)
+        Self {
+            is_audited: matches!(error, Error::Refused(_)),
+            ..kind.because(error)
+        }
     }
 }
 
@@ -138,7 +152,7 @@ impl IntoResponse for Failure {
             kind: format!("urn:runbell:problem:{}", self.kind),
             title: title.to_owned(),
             status: status.as_u16(),
-            detail: self.detail,
+            detail: self.detail.clone(),
         };
         let mut response = (status, Json(problem)).into_response();
         let mut set = |name, value| {
@@ -156,6 +170,7 @@ impl IntoResponse for Failure {
             }
             _ => None,
         };
+        response.extensions_mut().insert(self);
         response
     }
 }

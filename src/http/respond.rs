@@ -5,14 +5,16 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::Request,
-    http::HeaderValue,
+    http::{HeaderValue, Method},
     response::{IntoResponse, Response},
 };
 use futures_util::future::BoxFuture;
 use tower::Service;
 use tracing::Instrument;
 
-use super::{App, admission::Admission, connections::Connection, waiting::LongPoll};
+use super::{
+    App, admission::Admission, audit, connections::Connection, problem::Failure, waiting::LongPoll,
+};
 use crate::{
     domain::names::{OperationId, RolloutId, RunId},
     runtime::span,
@@ -40,6 +42,11 @@ pub fn respond<'a>(
         let mut response = match admitted {
             Ok((admission, routed)) => {
                 let Ok(mut response) = routed.await;
+                if let Some(recorded) =
+                    record_refusal(app, &method, &path, &admission, &mut response)
+                {
+                    recorded.await;
+                }
                 if let Some(answer) = LongPoll::take_from(&mut response) {
                     response = answer.await;
                 }
@@ -58,6 +65,22 @@ pub fn respond<'a>(
         response
     };
     Box::pin(answer.instrument(span))
+}
+
+/// Boxed, so that a long poll keeps no room for it.
+fn record_refusal<'a>(
+    app: &'a App,
+    method: &Method,
+    path: &str,
+    admission: &Admission,
+    response: &mut Response,
+) -> Option<BoxFuture<'a, ()>> {
+    let (caller, failure) = (
+        admission.take_caller(),
+        response.extensions_mut().remove::<Failure>(),
+    );
+    let entry = audit::refusal(method, path, caller, &failure?)?;
+    Some(Box::pin(app.services.audit.record_refusal(entry)))
 }
 
 /// A proxy's id is kept, so that its log and ours can be joined.

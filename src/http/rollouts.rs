@@ -5,6 +5,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use super::{
     App,
     extract::{Id, JsonBody, Query},
+    openapi::IdempotencyHeader,
     problem::Result,
     waiting::{LongPoll, Waiter},
 };
@@ -22,7 +23,7 @@ use crate::{
 /// Cycles, unknown workspaces and missing rights are all reported before any run starts.
 #[utoipa::path(
     post, path = "/v1/rollouts", tag = "rollouts",
-    params(("Idempotency-Key" = Option<String>, Header, nullable = false, pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$", description = "A repeat within 24 hours gets the first answer")),
+    params(IdempotencyHeader),
     request_body = api::RolloutRequest,
     responses(
         (status = 201, description = "The new rollout", body = api::Rollout),
@@ -125,7 +126,7 @@ pub async fn cancel_rollout(
     post, path = "/v1/rollouts/{id}/resume", tag = "rollouts",
     params(
         ("id" = RolloutId, Path),
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, pattern = "^[!#-~]([ -~]{0,253}[!#-~])?$", description = "A repeat within 24 hours gets the first answer"),
+        IdempotencyHeader,
     ),
     request_body = Option<api::Resume>,
     responses(

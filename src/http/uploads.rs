@@ -78,7 +78,7 @@ pub async fn upload_configuration(
     let mut archive = Archive { body, received: 0 };
     let outcome = tokio::select! {
         outcome = pass_on(&app, &permit, query, &mut archive) => outcome,
-        () = app.services.access.revoked(bearer(&headers)?.to_owned(), &permit) => {
+        () = app.services.access.revoked(bearer(&headers)?, &permit) => {
             Err(Kind::BadToken.because("the token expired, or was removed or changed, during the upload"))
         }
     };

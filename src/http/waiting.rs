@@ -66,7 +66,7 @@ impl Waiter {
                 let permit = authorize(&services.access.authenticate(&token).await?, Read)?;
                 tokio::select! {
                     biased;
-                    () = services.access.revoked(token.clone(), &permit) => {}
+                    () = services.access.revoked(&token, &permit) => {}
                     answer = wait(services.clone(), permit, deadline) => return Result::Ok(Json(answer?)),
                 }
             }

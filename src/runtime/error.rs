@@ -50,6 +50,8 @@ pub enum Error {
     /// With the reason.
     #[error("{0}")]
     NoIndex(String),
+    #[error("runbell cannot use its OpenID provider: {0}")]
+    ProviderFailed(String),
     #[error("another process has taken over this work")]
     LeaseLost,
     #[error(transparent)]

@@ -9,7 +9,10 @@ use sha2::{Digest, Sha256};
 
 use super::{Error, Result, Runtime, UnitOfWork};
 use crate::{
-    domain::{access::Principal, time::TimeExt},
+    domain::{
+        access::{Method, Principal},
+        time::TimeExt,
+    },
     store::{FirstAnswer, Reader},
 };
 
@@ -45,6 +48,10 @@ impl IdempotencyKey {
             .map(|key| match &principal.identity {
                 // Jobs with the same name can have different rights.
                 Some(identity) => digest(&(&principal.name, identity, key)),
+                // A person can have the name of a token.
+                None if principal.method == Method::Sso => {
+                    digest(&(&principal.name, principal.method, key))
+                }
                 None => digest(&(&principal.name, key)),
             })
             .transpose()

@@ -1,6 +1,7 @@
 //! What the settings need to know from TFE. With none of it, a run that keeps notifying costs no call.
 
 use crate::domain::{
+    policy::Policy,
     run::Run,
     selector::{Place, Selector, Verdict},
 };
@@ -13,6 +14,9 @@ pub struct Interests {
     pub index: bool,
     /// The runs whose reports are announced: those that any of these covers.
     pub reports: Vec<Selector>,
+    pub policies: Vec<Policy>,
+    /// A sink asks for the audit log, whose entries then go into the event log too.
+    pub audit_events: bool,
 }
 
 impl Interests {
@@ -26,5 +30,11 @@ impl Interests {
         self.reports
             .iter()
             .any(|it| it.covers(&place()) != Verdict::No)
+    }
+
+    pub fn may_have_a_policy_for(&self, run: &Run) -> bool {
+        // The workspace may have moved into a policy's project since the run began.
+        let mut selectors = self.policies.iter().map(|it| &it.selector);
+        selectors.any(|it| it.covers(&run.place()) != Verdict::No)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Services take all of these from here, so a test can run them on a virtual clock, from a seed.
 
+mod audit;
 mod budgets;
 mod error;
 mod health;
@@ -27,11 +28,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    budgets::SharedBudgets, health::Health, metrics::Metrics, unit_of_work::JobTurns,
-    wakeups::Wakeups,
-};
 pub use self::{
+    audit::AUDIT_LOG,
     error::{Error, Result},
     health::PROBE_TIMEOUT,
     idempotency::{IdempotencyKey, REPLAY_TIME},
@@ -39,6 +37,10 @@ pub use self::{
     random::Random,
     unit_of_work::UnitOfWork,
     wakeups::MAX_SLEEP,
+};
+use self::{
+    budgets::SharedBudgets, health::Health, metrics::Metrics, unit_of_work::JobTurns,
+    wakeups::Wakeups,
 };
 use crate::{
     domain::{

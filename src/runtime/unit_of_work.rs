@@ -6,14 +6,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::to_raw_value;
 use tokio::sync::{Mutex, MutexGuard};
+use uuid::Uuid;
 
 use super::{Error, MAX_SLEEP, Result, Runtime, names::Names};
 use crate::{
     api::{self, Convert},
     domain::{
+        audit::Entry,
         event::EventType,
         names::{RunId, Workspace, WorkspaceId, WorkspaceIdentity},
         naming::Evidence,
+        policy::ReviewChange,
         run::{Observation, Run, Source, advance},
         selector::Description,
         status::{Phase, Status},
@@ -29,7 +32,8 @@ pub struct UnitOfWork<'a> {
     runs: BTreeMap<RunId, Tracked>,
     names: Names,
     descriptions: BTreeMap<WorkspaceId, Description>,
-    events: Vec<NewEvent>,
+    pub(super) events: Vec<NewEvent>,
+    pub(super) audit: Vec<(Uuid, Entry)>,
     moves: Vec<Move>,
     jobs: BTreeMap<Job, Timestamp>,
     /// Subjects that have changed without an event.
@@ -71,6 +75,21 @@ impl Tracked {
         self.current
             .as_ref()
             .filter(|run| run.is_final() && !self.stored.as_ref().is_some_and(Run::is_final))
+    }
+
+    /// It has come to wait for a confirmation, or is newly known to have applied. History is left alone.
+    fn to_review(&self) -> Option<&Run> {
+        let stage = |run: &Run| (run.needs_confirmation(), run.apply_began_at().is_some());
+        let run = self.current.as_ref().filter(|it| !it.is_history())?;
+        let before = self
+            .stored
+            .as_ref()
+            .filter(|it| !it.is_history())
+            .map(stage);
+        let ((waited, had_applied), (waits, has_applied)) =
+            (before.unwrap_or_default(), stage(run));
+        let went_around = has_applied && !had_applied && !run.was_confirmed_through_runbell();
+        ((waits && !waited) || went_around).then_some(run)
     }
 
     fn operation_to_wake(&self) -> Option<Job> {
@@ -115,6 +134,7 @@ impl Runtime {
             names: Names::default(),
             descriptions: BTreeMap::new(),
             events: Vec::new(),
+            audit: Vec::new(),
             moves: Vec::new(),
             jobs: BTreeMap::new(),
             changed: Vec::new(),
@@ -246,6 +266,13 @@ impl UnitOfWork<'_> {
             _ => None,
         };
 
+        let approval = match &observation {
+            Observation::Reviewed(ReviewChange::Approved(it) | ReviewChange::Withdrawn(it)) => {
+                Some(it.into())
+            }
+            _ => None,
+        };
+
         let advanced = advance(
             tracked.current.take(),
             observation,
@@ -262,18 +289,25 @@ impl UnitOfWork<'_> {
             self.schedule(Job::Report(id.clone()));
         }
         if let Some(kind) = event {
+            let broken_glass = action
+                .as_ref()
+                .filter(|it| it.break_glass)
+                .map(|_| EventType::BreakGlass);
             let data = api::Run {
                 action: action.convert(),
+                approval,
                 ..api::Run::summary(&run)
             };
             let (workspace, workspace_id) = (&run.workspace, &run.facts.workspace_id);
-            self.emit(
-                kind,
-                id.as_str(),
-                Some(workspace),
-                Some(workspace_id),
-                &data,
-            )?;
+            for kind in [kind].into_iter().chain(broken_glass) {
+                self.emit(
+                    kind,
+                    id.as_str(),
+                    Some(workspace),
+                    Some(workspace_id),
+                    &data,
+                )?;
+            }
             if let Some(source) = source.filter(|_| kind != EventType::RunStuck) {
                 let (status, phase) = (run.status.clone(), run.phase);
                 self.moves.push(Move {
@@ -316,6 +350,8 @@ impl UnitOfWork<'_> {
             .await?;
         self.suspect_overtaken_runs().await?;
         self.save_runs().await?;
+        self.schedule_reviews().await?;
+        self.save_audit().await?;
         self.tx.append_events(&self.events, self.now).await?;
 
         let operations = self.runs.values().flat_map(Tracked::operation_to_wake);
@@ -371,6 +407,23 @@ impl UnitOfWork<'_> {
         tx.add_outcomes(&ended, self.now).await?;
         tx.add_samples(&ended).await?;
         Ok(tx.judge_workspaces(&ended).await?)
+    }
+
+    async fn schedule_reviews(&mut self) -> Result<()> {
+        let runs = self.runs.values().flat_map(Tracked::to_review);
+        let Some(oldest) = runs.clone().map(|it| it.facts.created_at).min() else {
+            return Ok(());
+        };
+        let (interests, has_freezes) = (
+            self.runtime.interests(),
+            self.tx.has_freezes_after(oldest).await?,
+        );
+        for run in runs.filter(|it| {
+            has_freezes || it.review().is_some() || interests.may_have_a_policy_for(it)
+        }) {
+            self.jobs.insert(Job::Review(run.id.clone()), self.now);
+        }
+        Ok(())
     }
 
     fn wakeup(&self) -> Wakeup {

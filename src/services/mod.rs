@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod actions;
+pub mod audit;
 pub mod backfill;
 pub mod delivery;
 pub mod feed;
@@ -11,10 +12,12 @@ pub mod fleet;
 pub mod housekeeping;
 pub mod operations;
 pub mod overview;
+pub mod policies;
 pub mod reconciler;
 pub mod reports;
 pub mod rollouts;
 mod serving;
+pub mod sign_ins;
 pub mod tracking;
 
 use std::sync::Arc;
@@ -25,6 +28,9 @@ use crate::runtime::Runtime;
 pub struct Services {
     pub runtime: Arc<Runtime>,
     pub access: Arc<access::Access>,
+    pub audit: Arc<audit::Audit>,
+    pub sign_ins: sign_ins::SignIns,
+    pub policies: Arc<policies::Policies>,
     pub tracking: Arc<tracking::Tracking>,
     pub reports: Arc<reports::Reports>,
     pub overview: overview::Overview,

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use crate::{
     api::{
-        Details, Event, Excerpt, Findings, Operation, Phase, Report, Run, State, WorkspaceNotice,
+        AuditEntry, AuditResult, Details, Event, Excerpt, Findings, Operation, Phase, Report, Run,
+        State, WorkspaceNotice,
     },
     domain::{operation::Marker, text::cut},
 };
@@ -74,7 +75,9 @@ impl Card {
         }
         let family = event.kind.split('.').nth(1).unwrap_or_default();
         let card = match family {
-            "run" => event.data_as().map(|run| Self::of_run(&run, details)),
+            "policy" => event.data_as().map(|run| Self::of_breach(&run, details)),
+            "audit" => event.data_as().map(|entry| Self::of_audit(&entry)),
+            "run" | "approval" => event.data_as().map(|run| Self::of_run(&run, details)),
             "report" => event
                 .data_as()
                 .map(|it: Report| Self::of_findings(&it.run, Some(&it.findings))),
@@ -120,6 +123,35 @@ impl Card {
         Self::of_findings(&run, Some(findings))
     }
 
+    fn of_breach(run: &Run, details: Option<&Details>) -> Self {
+        let what = if run.bypassed.is_some() {
+            "APPLIED AROUND RUNBELL"
+        } else {
+            "GLASS BROKEN"
+        };
+        let Self { tone, title, .. } = Self::new(Tone::Bad, &run.workspace, what, None);
+        Self {
+            tone,
+            title,
+            ..Self::of_run(run, details)
+        }
+    }
+
+    fn of_audit(entry: &AuditEntry) -> Self {
+        let tone = if entry.result == AuditResult::Ok {
+            Tone::Neutral
+        } else {
+            Tone::Bad
+        };
+        let what = format!("{} ({})", entry.action, entry.result);
+        let mut card = Self::new(tone, entry.who(), &what, entry.detail.as_deref());
+        card.fact("How", entry.how());
+        card.fact("Workspace", entry.workspace.as_ref());
+        card.fact("On", entry.subject.as_ref());
+        card.fact("Comment", entry.comment.as_ref());
+        card
+    }
+
     fn of_findings(run: &Run, findings: Option<&Findings>) -> Self {
         let decided = run
             .decisions
@@ -129,6 +161,7 @@ impl Card {
             (_, Some(decision)) => (Tone::Neutral, decision.action.done()),
             _ if run.lost => (Tone::Bad, "deleted in TFE"),
             _ if run.stuck => (Tone::Bad, "stuck"),
+            _ if run.freeze.is_some() => (Tone::Neutral, "frozen"),
             (Phase::NeedsConfirmation, _) => (Tone::NeedsPerson, "needs confirmation"),
             (Phase::NeedsOverride, _) => (Tone::NeedsPerson, "needs an override"),
             (Phase::Applied, _) => (Tone::Good, "applied"),
@@ -150,6 +183,9 @@ impl Card {
             Some(&run.status).filter(|_| run.phase == Phase::Unknown || run.stuck),
         );
         card.fact("Started by", run.created_by.as_ref());
+        for (label, text) in run.policy_facts() {
+            card.fact(label, Some(text));
+        }
         card.explain(run, findings, run.phase == Phase::Errored);
         for decision in run.decisions.iter().rev().take(3).rev() {
             let why = decision

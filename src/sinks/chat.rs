@@ -8,7 +8,7 @@ use super::{
     endpoint::Endpoint,
 };
 use crate::{
-    api::{Event, Operation, Phase, Run, TypePattern},
+    api::{Confirm, Event, Operation, Phase, Run, TypePattern},
     domain::delivery::{Answer, AttemptResult},
     services::delivery::{Context, Transport},
 };
@@ -30,6 +30,7 @@ pub fn default_types() -> Vec<TypePattern> {
         "run.errored",
         "run.applied",
         "workspace.drifted",
+        "policy.*",
     ];
     types
         .iter()
@@ -47,13 +48,14 @@ impl Transport for Chat {
             let operation = event.data_as::<Operation>();
             let run = event.run();
             let needs_nobody = match (&operation, &run) {
-                // Unless a guard has held it, the run's own event has said so.
+                // Unless a guard or a policy has held it, the run's own event has said so.
                 (Some(operation), run) => {
-                    operation.held_because.is_none()
+                    (operation.held_because.is_none() && operation.confirm != Confirm::Auto)
                         || run
                             .as_ref()
                             .is_some_and(|run| run.phase != Phase::NeedsConfirmation)
                 }
+                _ if event.is_breach() => false,
                 (None, Some(run)) if run.phase == Phase::NeedsConfirmation => {
                     context.reports.confirms_itself(run).await
                 }

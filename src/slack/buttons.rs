@@ -40,9 +40,9 @@ pub fn for_run(run: &Run, details: Option<&Details>) -> Option<Block> {
         Action::Discard,
         Action::Cancel,
     ];
-    let buttons = in_order
-        .into_iter()
-        .filter(|action| allowed.contains(action));
+    let buttons = in_order.into_iter().filter(|action| {
+        allowed.contains(action) && (*action != Action::Confirm || run.freeze.is_none())
+    });
     let elements: Vec<_> = buttons
         .filter_map(|action| button(action, run, details))
         .collect();
@@ -60,6 +60,10 @@ fn button(action: Action, run: &Run, details: Option<&Details>) -> Option<Button
         .map(|it| it.findings.caution(run))
         .unwrap_or_else(|| Findings::default().caution(run));
     let doomed = doomed.map(|it| format!(" {it}")).unwrap_or_default();
+    let pending = run.approvals.as_ref().filter(|it| it.are_far_from_met());
+    let doomed = pending.iter().fold(doomed, |text, it| {
+        format!("{text} This is approval {} of {}.", it.have + 1, it.need)
+    });
     let dialog = |title, text: String, word, style| Some(Dialog::new(title, &text, word, style));
     let (label, style, confirm) = match action {
         Action::Confirm if run.destroy == Some(true) => (

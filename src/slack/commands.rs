@@ -13,12 +13,12 @@ use super::{
 use crate::{
     api::{
         Kind, OperationRequest, OperationWaitQuery, Phase, Run, RunId, RunsQuery, Several, Span,
-        State, Workspace, WorkspaceRef,
+        State, Withdrawal, Workspace, WorkspaceRef,
     },
     domain::{
         access::{
             Permit, authorize,
-            rights::{Read, Start},
+            rights::{Read, Start, Withdraw},
         },
         selector::{Place, Selector},
         text::headline,
@@ -38,6 +38,7 @@ pending: the runs that wait for a person, oldest first
 why RUN: what a run waits for, would do, or failed with
 plan WORKSPACE: start a speculative plan
 apply WORKSPACE: start a run, which then waits to be approved
+withdraw RUN: take your approval back
 A workspace is organization/name. A run is its id or its URL.";
 
 const MAX_LISTED: usize = 15;
@@ -82,6 +83,7 @@ impl Slack {
             ("status", only, None) => session.status(only.map(workspace).transpose()?).await,
             ("pending", None, _) => session.pending().await,
             ("why", Some(run), None) => session.why(run).await,
+            ("withdraw", Some(run), None) => session.withdraw(run, key).await,
             ("plan", Some(name), None) => session.start(Kind::Plan, workspace(name)?, key).await,
             ("apply", Some(name), None) => session.start(Kind::Apply, workspace(name)?, key).await,
             _ => Err(Denial::Because(format!(
@@ -152,25 +154,37 @@ impl Session<'_> {
         ))
     }
 
-    async fn why(&self, text: &str) -> Result<Message, Denial> {
+    async fn find_run(&self, text: &str) -> Result<Run, Denial> {
         let id = RunId::from_pasted(text)
             .ok_or_else(|| Denial::Because("Give a run's id (run-…) or its URL.".to_owned()))?;
-        let hidden = || {
-            Denial::Because(format!(
-                "There is no run {id} that you can see from this channel."
-            ))
-        };
         self.rights.refresh_name_of(self.services, &id).await?;
         // From the store first: a refused question must not have the run tracked and announced.
         match self.services.tracking.run(&self.reader(), &id).await {
-            Ok(run) if self.sees_run(&run).await => {}
-            Ok(_) | Err(runtime::Error::NotFound(_)) => return Err(hidden()),
-            Err(error) => return Err(error.into()),
+            Ok(run) if self.sees_run(&run).await => Ok(run),
+            Ok(_) | Err(runtime::Error::NotFound(_)) => Err(hidden(&id)),
+            Err(error) => Err(error.into()),
         }
+    }
+
+    async fn withdraw(&self, text: &str, key: &IdempotencyKey) -> Result<Message, Denial> {
+        let run = self.find_run(text).await?;
+        let permit = authorize(&self.rights.principal_in(&run.workspace)?, Withdraw)?;
+        self.services
+            .policies
+            .withdraw(&permit, &run.id, Withdrawal::default(), key)
+            .await?;
+        Ok(Message::saying(&format!(
+            "Your approval of {} is withdrawn.",
+            run.id
+        )))
+    }
+
+    async fn why(&self, text: &str) -> Result<Message, Denial> {
+        let id = self.find_run(text).await?.id;
         let details = self.services.reports.details(&self.reader(), &id).await?;
         // The read may have shown a rename.
         if !self.sees_run(&details.run).await {
-            return Err(hidden());
+            return Err(hidden(&id));
         }
         let run = self
             .services
@@ -307,6 +321,12 @@ impl Session<'_> {
     }
 }
 
+fn hidden(id: &RunId) -> Denial {
+    Denial::Because(format!(
+        "There is no run {id} that you can see from this channel."
+    ))
+}
+
 fn counted(runs: usize) -> String {
     match runs {
         0 => "No runs".to_owned(),
@@ -325,8 +345,13 @@ fn listing(runs: &[Run], now: Timestamp) -> impl Iterator<Item = Block> {
         };
         let card = Card::of_run(run, None);
         let words = format!(
-            "{}, {age} · {} · {}",
+            "{}{}, {age} · {} · {}",
             card.title,
+            run.approvals
+                .as_ref()
+                .filter(|_| run.needs_person)
+                .map(|it| format!(", {it}"))
+                .unwrap_or_default(),
             run.id,
             headline(&card.message.unwrap_or_default(), 60)
         );

@@ -78,8 +78,13 @@ fn patterns(names: &[&str]) -> impl Iterator<Item = TypePattern> {
 /// A route's types and its `if` say which events start a message. Every event of a run may have to update one.
 pub fn filter(route: &Filter) -> Filter {
     let always: &[_] = match route.types.is_empty() {
-        true => &["runbell.run.*", "runbell.workspace.*"],
-        false => &["runbell.run.*"],
+        true => &[
+            "runbell.run.*",
+            "runbell.approval.*",
+            "runbell.policy.*",
+            "runbell.workspace.*",
+        ],
+        false => &["runbell.run.*", "runbell.approval.*"],
     };
     Filter {
         types: route
@@ -110,7 +115,11 @@ impl Transport for Channel {
 
     fn send<'a>(&'a self, context: &'a Context, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
-            let sent = match event.run().filter(|it| event.subject == it.id.as_str()) {
+            // A breach gets a message of its own, since an edit alerts nobody.
+            let sent = match event
+                .run()
+                .filter(|it| event.subject == it.id.as_str() && !event.is_breach())
+            {
                 Some(run) => self.show_run(context, event, run).await,
                 None => self.announce(context, event).await,
             };

@@ -8,7 +8,9 @@ use super::{Slack, client, directory::Members, place_of};
 use crate::{
     api::{Run, RunId, Workspace},
     domain::{
-        access::{Denied, Permit, Principal, Scope, authorize, rights::Ask},
+        access::{
+            Actor, Denied, Login, Method, Permit, Principal, Scope, Via, authorize, rights::Ask,
+        },
         action::Action,
         approvers::{Authorship, Grants, Rule, actor_name},
         names::SlackId,
@@ -72,6 +74,22 @@ pub struct Rights<'a> {
 }
 
 impl Slack {
+    /// For the audit log.
+    pub(super) fn actor(&self, person: &Person) -> Actor {
+        let name = actor_name(person.name.as_deref(), &person.id);
+        let known = self.settings.directory.in_slack(&person.id, &name);
+        let login = Login {
+            method: Method::Slack,
+            person: Some(known.name),
+        };
+        Actor {
+            name,
+            via: Via::Slack,
+            identity: None,
+            login,
+        }
+    }
+
     pub(super) async fn rights_of<'a>(&'a self, person: &'a Person) -> Result<Rights<'a>, Denial> {
         let app = self.client.installation().await?;
         let is_at_home =
@@ -162,7 +180,12 @@ impl Rights<'_> {
 
     pub fn principal_in(&self, workspace: &Workspace) -> Result<Principal, Denial> {
         let name = actor_name(self.person.name.as_deref(), &self.person.id);
-        let principal = self.grants.principal_in(workspace, name);
+        let principal = self.grants.principal_in(
+            workspace,
+            &self.person.id,
+            name,
+            &self.slack.settings.directory,
+        );
         principal
             .ok_or_else(|| Denial::Because(format!("You are not an approver for {workspace}.")))
     }

@@ -21,6 +21,7 @@ use crate::{
     domain::{
         access::Permit,
         action::{Action, refuse_if_stale},
+        audit::{self, Entry},
         names::SlackId,
         time::TimeExt,
     },
@@ -140,6 +141,11 @@ impl Slack {
             }
             Err(denial) => {
                 tracing::info!(user = %person.id, %denial, "refused a request from Slack");
+                let entry = match &task {
+                    Task::Click(click) => Entry::new(click.action.into()).on(&click.seen.run),
+                    _ => Entry::new(audit::Action::Request),
+                };
+                self.record_refusal(services, person, entry, &denial).await;
                 Message::saying(&denial.to_string())
             }
         };
@@ -158,9 +164,7 @@ impl Slack {
         rights.refresh_name_of(services, &click.seen.run).await?;
         let Seen { run, status } = &click.seen;
         let permit = rights.permit(services, run, click.action, key).await?;
-        let remark = Remark {
-            comment: click.comment.clone(),
-        };
+        let remark = Remark::from(click.comment.clone());
         services
             .actions
             .act(&permit, run, remark, Some(status.clone()), key)
@@ -224,7 +228,25 @@ impl Slack {
             })
         };
         if let Err(denial) = open.await {
+            let entry = Entry::new(audit::Action::Override).on(&seen.run);
+            self.record_refusal(services, &person, entry, &denial).await;
             self.tell(&person, &Message::saying(&denial.to_string()))
+                .await;
+        }
+    }
+
+    /// An action that got as far as its request has its entry already.
+    async fn record_refusal(
+        &self,
+        services: &Services,
+        person: &Person,
+        entry: Entry,
+        denial: &Denial,
+    ) {
+        if !matches!(denial, Denial::Service(runtime::Error::Refused(_))) {
+            services
+                .audit
+                .record_refusal(entry.by(self.actor(person)).refused(denial))
                 .await;
         }
     }

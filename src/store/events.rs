@@ -13,7 +13,7 @@ use super::{
     sql::{Sql, Value},
 };
 use crate::domain::{
-    event::{Cursor, EventType},
+    event::{AUDIT_PREFIX, Cursor, EventType},
     glob::TypePattern,
     names::{Workspace, WorkspaceId},
     selector::{Place, Verdict, WorkspaceFilter},
@@ -44,12 +44,14 @@ pub struct EventFilter {
     pub workspaces: WorkspaceFilter,
     /// Empty means all.
     pub types: Vec<TypePattern>,
+    /// The audit log's events are in this log only for the sinks that ask for them.
+    pub with_audit: bool,
 }
 
 impl EventFilter {
     /// What [`Reader::events`] decides in SQL, for one of [`Reader::named_events`].
     pub fn judge(&self, kind: &str, place: Option<&Place>) -> Verdict {
-        match self.types.is_empty() || self.types.iter().any(|it| it.matches(kind)) {
+        match TypePattern::any_matches(&self.types, kind) {
             true => self.workspaces.covers(place),
             false => Verdict::No,
         }
@@ -103,6 +105,11 @@ impl Reader {
         size: PageSize,
     ) -> Result<(Vec<StoredEvent>, Cursor)> {
         let mut conditions = Sql::default();
+        if !filter.with_audit {
+            conditions = conditions
+                .push("AND type NOT LIKE ?")
+                .bind(format!("{AUDIT_PREFIX}%"));
+        }
         if !filter.types.is_empty() {
             conditions = conditions.and_matches("type", &filter.types);
         }

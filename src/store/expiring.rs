@@ -12,9 +12,10 @@ use super::{
 use crate::domain::names::{ConfigurationId, RunId, SlackId};
 
 /// Each with its key. Only replicas of an older release write to `memos`.
-const TABLES: [(&str, &str); 6] = [
+const TABLES: [(&str, &str); 7] = [
     ("idempotency_keys", "id"),
     ("sessions", "id"),
+    ("sign_ins", "id"),
     ("uploads", "id"),
     ("slack_messages", "id"),
     ("slack_tasks", "id"),

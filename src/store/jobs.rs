@@ -56,6 +56,8 @@ pub enum Job {
     Survey,
     /// Reads and announces a run's reports.
     Report(RunId),
+    /// Works out what the policies ask of a waiting run, or whether its apply went around them.
+    Review(RunId),
     Backfill(Organization),
     Retention,
 }
@@ -67,7 +69,7 @@ impl Job {
 
     pub fn subject(&self) -> String {
         match self {
-            Self::Actions(id) | Self::Report(id) => id.to_string(),
+            Self::Actions(id) | Self::Report(id) | Self::Review(id) => id.to_string(),
             Self::Operation(id) => id.to_string(),
             Self::Rollout(id) => id.to_string(),
             Self::Sink(name) => name.to_string(),
@@ -100,6 +102,7 @@ impl Job {
             JobKind::Index => Self::Index,
             JobKind::Survey => Self::Survey,
             JobKind::Report => Self::Report(subject.parse().ok()?),
+            JobKind::Review => Self::Review(subject.parse().ok()?),
             JobKind::Backfill => Self::Backfill(subject.parse().ok()?),
             JobKind::Retention => Self::Retention,
         })

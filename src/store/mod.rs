@@ -5,6 +5,7 @@
 //! is commit order.
 
 mod applies;
+mod audit;
 mod backfills;
 mod claim;
 mod deliveries;
@@ -23,6 +24,7 @@ mod operations;
 mod organizations;
 mod packing;
 mod paging;
+mod policies;
 mod postgres_connect;
 mod postgres_pools;
 mod records;
@@ -38,6 +40,7 @@ mod samples;
 mod search;
 mod secrets;
 mod selection;
+mod sign_ins;
 #[cfg(test)]
 #[path = "../../tests/simulation/database.rs"]
 pub mod simulated;
@@ -61,6 +64,7 @@ use std::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::{
+    audit::{AuditFilter, AuditRecord},
     claim::Claim,
     deliveries::Delivery,
     dialect::Location,
@@ -79,6 +83,7 @@ pub use self::{
     runs::RunFilter,
     samples::Samples,
     search::Search,
+    sign_ins::SignIn,
     sinks::StoredSink,
     sqlite_writer::write_on_this_thread,
     unreadable::UnreadableRecord,

@@ -17,6 +17,7 @@ use crate::domain::{
     json,
     names::Workspace,
     operation::Operation,
+    policy::StoredFreeze,
     report::Findings,
     rollout::{Head, Options, Step},
     run::Run,
@@ -46,6 +47,7 @@ pub enum Table {
     EventBlocks,
     Reports,
     Backfills,
+    Freezes,
 }
 
 pub trait Record: DeserializeOwned {
@@ -116,6 +118,11 @@ impl Record for Findings {
 impl Record for Backfill {
     const TABLE: Table = Table::Backfills;
     const SELECT: &'static str = "SELECT id, state FROM backfills";
+}
+
+impl Record for StoredFreeze {
+    const TABLE: Table = Table::Freezes;
+    const SELECT: &'static str = "SELECT id, state FROM freezes";
 }
 
 /// An event's data.

@@ -16,6 +16,7 @@ use crate::domain::{
     backfill::Backfill,
     delivery::Health,
     operation::Operation,
+    policy::StoredFreeze,
     report::Findings,
     rollout::{Head, Options, Step},
     run::Run,
@@ -72,6 +73,7 @@ impl Store {
                 Table::ActionRequests => drop(tx.record::<Request>(id).await?),
                 Table::Reports => drop(tx.record::<Findings>(id).await?),
                 Table::Backfills => drop(tx.record::<Backfill>(id).await?),
+                Table::Freezes => drop(tx.record::<StoredFreeze>(id).await?),
                 Table::Sinks => drop(tx.record::<Health>(id).await?),
                 Table::Events => drop(tx.record::<Box<RawValue>>(id).await?),
             }

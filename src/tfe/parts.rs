@@ -21,6 +21,7 @@ pub struct FullRun {
     pub snapshot: Snapshot,
     /// TFE's word for what started it.
     pub source: Option<String>,
+    pub auto_apply: Option<bool>,
     pub(super) relationships: Relationships,
     included: Included,
 }
@@ -29,6 +30,7 @@ impl FullRun {
     pub(super) fn new(
         mut snapshot: Snapshot,
         source: Option<String>,
+        auto_apply: Option<bool>,
         relationships: Relationships,
         included: Included,
     ) -> Self {
@@ -41,6 +43,7 @@ impl FullRun {
         Self {
             snapshot,
             source,
+            auto_apply,
             relationships,
             included,
         }

@@ -67,11 +67,18 @@ impl Session<'_> {
         let Document::<Resource<RunAttributes>> { data, included, .. } = self.json(call).await?;
         let (relationships, source) =
             (data.relationships.clone(), data.attributes.source.0.clone());
+        let auto_apply = data.attributes.auto_apply.0;
         let snapshot = (self
             .snapshot(data, &included)
             .filter(|run| run.run_id == *id))
         .ok_or_else(|| Error::Unavailable("the answer does not describe the run".to_owned()))?;
-        Ok(FullRun::new(snapshot, source, relationships, included))
+        Ok(FullRun::new(
+            snapshot,
+            source,
+            auto_apply,
+            relationships,
+            included,
+        ))
     }
 
     /// Fills in the workspace's name, if the answer that gave `run` left it out.
@@ -354,6 +361,8 @@ pub(super) struct RunAttributes {
     is_destroy: Lenient<bool>,
     #[serde(default)]
     refresh_only: Lenient<bool>,
+    #[serde(default)]
+    auto_apply: Lenient<bool>,
 }
 
 #[derive(Deserialize, Default)]

@@ -40,6 +40,10 @@ struct Attributes {
     #[serde(default)]
     locked: Lenient<bool>,
     #[serde(default)]
+    auto_apply: Lenient<bool>,
+    #[serde(default)]
+    auto_apply_run_trigger: Lenient<bool>,
+    #[serde(default)]
     working_directory: Lenient<String>,
     #[serde(default)]
     vcs_repo: Lenient<Repository>,
@@ -75,6 +79,8 @@ pub struct Found {
     /// That it takes its configuration from.
     pub repository: Option<String>,
     pub is_locked: bool,
+    /// TFE applies some or all of its runs without a confirmation.
+    pub auto_applies: bool,
     /// Terraform runs on people's machines, so TFE has no runs to tell of.
     pub is_local: bool,
     permissions: Permissions,
@@ -243,6 +249,8 @@ fn found(workspace: Resource<Attributes>, included: &Included, with_tags: bool) 
         working_directory: attributes.working_directory.0,
         repository,
         is_locked: attributes.locked.or_default(),
+        auto_applies: attributes.auto_apply.or_default()
+            || attributes.auto_apply_run_trigger.or_default(),
         is_local: attributes.execution_mode.or_default() == "local",
         permissions: attributes.permissions.or_default(),
     })

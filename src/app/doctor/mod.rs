@@ -1,6 +1,7 @@
 //! `doctor`: checks everything that the service depends on. It needs no running service, and
 //! changes nothing.
 
+mod policies;
 mod terraform;
 
 use std::{fmt::Display, path::Path};
@@ -17,6 +18,7 @@ use crate::{
     services::{
         access::Issuer,
         delivery::{Sink, report_on_sink},
+        sign_ins::Provider,
     },
     slack::Slack,
     store::{self, Existing, Location, UnreadableRecord},
@@ -90,7 +92,7 @@ pub async fn doctor(
             if settings.tokens.is_empty() {
                 admin_token::check(&settings.admin_token_file)?;
             }
-            let issuers = reload::issuers(&settings)?;
+            let issuers = (reload::issuers(&settings)?, reload::provider(&settings)?);
             Ok((
                 outside::tfe_client(&settings)?,
                 settings,
@@ -99,7 +101,7 @@ pub async fn doctor(
                 slack,
             ))
         });
-    let (client, settings, issuers, sinks, slack) = match loaded {
+    let (client, settings, (issuers, provider), sinks, slack) = match loaded {
         Ok(loaded) => loaded,
         Err(error) => {
             return observer.found(Finding::fault(
@@ -129,6 +131,9 @@ pub async fn doctor(
     for it in &issuers {
         observer.found(issuer(it).await);
     }
+    if let Some(provider) = provider {
+        observer.found(sign_in(&provider).await);
+    }
     if let Some(slack) = slack {
         observer.found(chat(&slack).await);
     }
@@ -148,6 +153,24 @@ async fn issuer(issuer: &Issuer) -> Finding {
             check,
             format!("{name}: {error:#}"),
             "check its `issuer`, its `ca_file` and the network",
+        ),
+    }
+}
+
+async fn sign_in(provider: &Provider) -> Finding {
+    let (check, issuer) = ("sign-in", &provider.settings.issuer.url);
+    match provider.check().await {
+        Ok(()) => Finding::ok(
+            check,
+            format!(
+                "{issuer} answers; it has to allow the redirect to {}",
+                provider.redirect_url()
+            ),
+        ),
+        Err(error) => Finding::fault(
+            check,
+            error,
+            "check auth.oidc.issuer, its `ca_file` and the network",
         ),
     }
 }

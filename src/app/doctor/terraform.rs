@@ -218,6 +218,13 @@ impl Exam<'_> {
             .chain(self.rights(&fleet))
             .chain(self.coverage(survey))
             .for_each(|it| observer.found(it));
+        let around = super::policies::check(
+            session,
+            organization,
+            &self.settings.policies,
+            &fleet.workspaces,
+        );
+        around.await?.into_iter().for_each(|it| observer.found(it));
         Ok(fleet.workspaces.len())
     }
 
@@ -323,7 +330,10 @@ impl Exam<'_> {
 }
 
 /// `None` if there are none.
-fn about(workspaces: Vec<Workspace>, finding: impl FnOnce(String) -> Finding) -> Option<Finding> {
+pub(super) fn about(
+    workspaces: Vec<Workspace>,
+    finding: impl FnOnce(String) -> Finding,
+) -> Option<Finding> {
     const NAMED: usize = 5;
     let mut which =
         Vec::from_iter(workspaces.iter().take(NAMED).map(Workspace::to_string)).join(", ");

@@ -1,4 +1,4 @@
-//! The token that the commands send: one that they are given, or the identity of the job that they run in.
+//! The token that the commands send: one that they are given, that of `runbell login`, or the identity of the job that they run in.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use url::Url;
 use super::{Error, Result, http_for};
 use crate::{
     api::{is_loopback, keeps_secrets},
-    app,
+    app::{self, SavedLogin},
 };
 
 const DEFAULT_AUDIENCE: &str = "runbell";
@@ -41,6 +41,13 @@ impl Credential {
     pub fn find(service: &Url) -> anyhow::Result<Self> {
         if let Some(token) = variable("RUNBELL_TOKEN") {
             return Ok(Self::Given(token.into()));
+        }
+        if let Some(token) = SavedLogin::of(service)
+            .map(|it| it.read())
+            .transpose()?
+            .flatten()
+        {
+            return Ok(Self::Given(token));
         }
         // This machine's admin token is never sent to another.
         if let Some(token) = is_loopback(service).then(app::find_admin_token).flatten() {

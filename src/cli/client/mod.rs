@@ -25,7 +25,7 @@ const BEFORE_RECONNECTING: Duration = Duration::from_millis(500);
 /// What every client command takes. The token is not a flag, since `ps` shows flags to everybody.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The service's address. Its token comes from RUNBELL_TOKEN
+    /// The service's address. Its token comes from RUNBELL_TOKEN, or from `runbell login`
     #[arg(long, global = true, env = "RUNBELL_URL", hide_env_values = true)]
     #[arg(default_value_t = format!("http://127.0.0.1:{}", app::DEFAULT_PORT))]
     url: String,
@@ -34,16 +34,28 @@ pub struct Options {
     pub json: bool,
 }
 
+impl Options {
+    pub fn url(&self) -> Result<Url> {
+        let url = self.url.parse::<Url>().ok();
+        url.filter(|url| matches!(url.scheme(), "https" | "http"))
+            .ok_or(Error::BadUrl)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("RUNBELL_URL: write the service's address, such as https://runbell.example.com")]
     BadUrl,
     #[error(
-        "set RUNBELL_TOKEN to one of the service's tokens, or give a GitHub Actions job `id-token: write`"
+        "set RUNBELL_TOKEN to one of the service's tokens, run `runbell login`, or give a GitHub Actions job `id-token: write`"
     )]
     NoToken,
-    #[error("RUNBELL_URL: use https, since this job's identity is not sent in the clear")]
+    #[error("RUNBELL_URL: use https, since a job's identity or a sign-in is not sent in the clear")]
     PlainUrl,
+    #[error(
+        "this service has no single sign-on; set RUNBELL_TOKEN, or have an operator set up [auth.oidc]"
+    )]
+    NoSingleSignOn,
     #[error("GitHub Actions gave this job no token: {cause}")]
     NoIdentity { cause: String, may_pass: bool },
     #[error("cannot reach runbell at {url} ({cause}); start `runbell serve`, or set RUNBELL_URL")]
@@ -64,7 +76,10 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::BadUrl | Self::PlainUrl | Self::NoToken) || self.status() == Some(400)
+        matches!(
+            self,
+            Self::BadUrl | Self::PlainUrl | Self::NoToken | Self::NoSingleSignOn
+        ) || self.status() == Some(400)
     }
 
     /// Whether there is no service to ask.
@@ -104,15 +119,38 @@ pub struct Client {
 
 impl Client {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let url = options.url.parse::<Url>().ok();
-        let url = url
-            .filter(|url| matches!(url.scheme(), "https" | "http"))
-            .ok_or(Error::BadUrl)?;
+        let url = options.url()?;
+        Self::with(Credential::find(&url)?, url)
+    }
+
+    pub fn with_token(url: Url, token: SecretString) -> anyhow::Result<Self> {
+        Self::with(Credential::Given(token), url)
+    }
+
+    fn with(credential: Credential, url: Url) -> anyhow::Result<Self> {
+        let http = http_for(&url)?;
         Ok(Self {
-            http: http_for(&url)?,
-            credential: Credential::find(&url)?,
+            http,
             url,
+            credential,
         })
+    }
+
+    /// The page at which a person signs in for a terminal. It is tried without a token, so that nobody is sent to one that is not there.
+    pub async fn login_page(&self, challenge: &str) -> Result<Url> {
+        let mut page = self.url.clone();
+        page.set_path(&format!(
+            "{}/login/sso",
+            self.url.path().trim_end_matches('/')
+        ));
+        page.query_pairs_mut()
+            .clear()
+            .append_pair("next", &format!("/login/terminal?challenge={challenge}"));
+        let answer = self.http.get(page.clone()).timeout(SILENCE).send().await;
+        match answer.map_err(|error| self.unreachable(error))?.status() {
+            StatusCode::NOT_FOUND => Err(Error::NoSingleSignOn),
+            _ => Ok(page),
+        }
     }
 
     fn get(&self, path: &[&str], query: &impl Serialize) -> RequestBuilder {

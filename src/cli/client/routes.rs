@@ -92,13 +92,39 @@ impl Client {
         &self,
         id: &api::RunId,
         action: api::Action,
-        comment: Option<String>,
+        remark: &api::Remark,
     ) -> Result<api::Decision> {
-        self.post(
-            &["runs", id.as_str(), action.into()],
-            &api::Remark { comment },
-        )
-        .await
+        self.post(&["runs", id.as_str(), action.into()], remark)
+            .await
+    }
+
+    pub async fn withdraw(
+        &self,
+        id: &api::RunId,
+        withdrawal: &api::Withdrawal,
+    ) -> Result<api::Run> {
+        self.post(&["runs", id.as_str(), "withdraw"], withdrawal)
+            .await
+    }
+
+    pub async fn freezes(&self) -> Result<api::Freezes> {
+        self.json(self.get(&["freezes"], &())).await
+    }
+
+    pub async fn freeze(&self, request: &api::FreezeRequest) -> Result<api::Freeze> {
+        self.post(&["freezes"], request).await
+    }
+
+    pub async fn lift(&self, id: &api::FreezeId) -> Result<api::Freeze> {
+        self.post(&["freezes", id.as_str(), "lift"], &()).await
+    }
+
+    pub async fn audit(&self, query: &api::AuditQuery) -> Result<api::AuditPage> {
+        self.json(self.get(&["audit"], query)).await
+    }
+
+    pub async fn log_out(&self, logout: &api::Logout) -> Result<api::LoggedOut> {
+        self.post(&["logout"], logout).await
     }
 
     pub async fn start_operation(&self, request: &api::OperationRequest) -> Result<api::Operation> {
@@ -129,7 +155,7 @@ impl Client {
     ) -> Result<api::Operation> {
         self.post(
             &["operations", id.as_str(), "cancel"],
-            &api::Remark { comment },
+            &api::Remark::from(comment),
         )
         .await
     }
@@ -162,7 +188,7 @@ impl Client {
     ) -> Result<api::Rollout> {
         self.post(
             &["rollouts", id.as_str(), "cancel"],
-            &api::Remark { comment },
+            &api::Remark::from(comment),
         )
         .await
     }

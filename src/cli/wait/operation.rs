@@ -121,8 +121,9 @@ impl Follower<'_> {
         }
         self.detail.clone_from(&operation.detail);
         if let Some(detail) = &operation.detail {
-            let run = (operation.run.as_ref())
-                .filter(|_| operation.state == State::Waiting && self.prompt.is_none());
+            let run = (operation.run.as_ref()).filter(|run| {
+                operation.state == State::Waiting && self.prompt.is_none() && run.freeze.is_none()
+            });
             let hint = run
                 .map(|run| format!(": `{}`", command_for(run)))
                 .unwrap_or_default();
@@ -137,10 +138,9 @@ impl Follower<'_> {
 
 /// Tells one decision that is due from another.
 fn question(operation: &Operation) -> Option<String> {
-    let run = operation
-        .run
-        .as_ref()
-        .filter(|run| operation.state == State::Waiting && run.needs_person)?;
+    let run = operation.run.as_ref().filter(|run| {
+        operation.state == State::Waiting && run.needs_person && run.freeze.is_none()
+    })?;
     Some(format!("{} {} {}", run.id, run.status, run.decisions.len()))
 }
 

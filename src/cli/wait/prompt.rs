@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 use crate::{
     api::{Action, Details, LogKind, Phase, Run},
     cli::{
+        act::outcome,
         client::{self, Client},
         output::{headline, labelled, progress},
         show::findings,
@@ -34,11 +35,13 @@ impl Prompt {
             answer = self.ask(client, run) => answer,
         };
         match answer {
-            Some((action, comment)) => {
-                if let Err(error) = client.act(&run.id, action, comment).await {
-                    progress(format_args!("{error}; still waiting"));
+            Some((action, comment)) => match client.act(&run.id, action, &comment.into()).await {
+                Ok(decision) if decision.is_only_an_approval() => {
+                    progress(outcome(&run.id, &decision))
                 }
-            }
+                Ok(_) => {}
+                Err(error) => progress(format_args!("{error}; still waiting")),
+            },
             None => on_a_new_line("No answer; waiting for somebody else to decide."),
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Grant, Principal, Via};
+use super::{Grant, Method, Principal, Via};
 use crate::domain::glob;
 
 /// By name. In a grant the values are patterns.
@@ -16,7 +16,7 @@ pub type Claims = BTreeMap<String, String>;
 pub struct Identity {
     /// Its URL, since its name in the settings can pass to another.
     pub issuer: String,
-    /// Only those that grants go by.
+    /// Only those that grants go by, and [`Self::STARTER_CLAIMS`].
     pub claims: Claims,
 }
 
@@ -40,6 +40,16 @@ impl MachineGrant {
 }
 
 impl Identity {
+    /// Where GitHub and GitLab name whoever started the job.
+    pub const STARTER_CLAIMS: [&str; 2] = ["actor", "user_login"];
+
+    /// By their name on the forge.
+    pub fn starter(&self) -> Option<&String> {
+        Self::STARTER_CLAIMS
+            .iter()
+            .find_map(|it| self.claims.get(*it))
+    }
+
     /// `None` if no grant is for it.
     pub fn principal(self, name: String, grants: &[MachineGrant]) -> Option<Principal> {
         let own = Vec::from_iter(
@@ -50,6 +60,7 @@ impl Identity {
         );
         (!own.is_empty()).then(|| Principal {
             identity: Some(self),
+            method: Method::Jwt,
             ..Principal::granted(name, Via::Api, own)
         })
     }

@@ -2,6 +2,7 @@
 
 mod gate;
 mod machines;
+mod people;
 pub mod rights;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     gate::{Denied, Permit, Right, authorize},
     machines::{Claims, Identity, MachineGrant, missing_owner},
+    people::{Directory, GroupGrant, Person, Profile, is_among},
 };
 use super::{
     names::Organization,
@@ -32,17 +34,20 @@ pub enum Scope {
     Override,
     Destroy,
     Configure,
-    /// Includes every other scope.
+    Audit,
+    /// Confirming in spite of the policies and freezes.
+    BreakGlass,
+    /// Includes every other scope but `break_glass`.
     Admin,
 }
 
 impl Scope {
     pub fn includes(self, other: Self) -> bool {
-        self == other
-            || matches!(
-                (self, other),
-                (Self::Admin, _) | (Self::Operate, Self::Plan)
-            )
+        match (self, other) {
+            (Self::Admin, _) => other != Self::BreakGlass,
+            (Self::Operate, Self::Plan) => true,
+            _ => self == other,
+        }
     }
 }
 
@@ -67,6 +72,27 @@ pub enum Via {
     Tfe,
 }
 
+/// How a principal proved who it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    #[default]
+    Token,
+    Sso,
+    Jwt,
+    Slack,
+}
+
+/// What the audit log and the policies need to know of an actor, besides its name.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Login {
+    pub method: Method,
+    /// `None` for a machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub person: Option<String>,
+}
+
 /// Who asked for work that goes on without them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Actor {
@@ -75,14 +101,19 @@ pub struct Actor {
     /// A machine's. Its rights are looked up by this, and those of an API token by its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+    #[serde(default)]
+    pub login: Login,
 }
 
-/// Whoever acts: an API token, a machine, a person in Slack, or stored work on behalf of one of them.
+/// Whoever acts: a person, a machine, or stored work on behalf of one of them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Principal {
     pub name: String,
     pub via: Via,
     pub identity: Option<Identity>,
+    pub method: Method,
+    /// `None` for a machine.
+    pub person: Option<Arc<Person>>,
     pub expires_at: Option<Timestamp>,
     pub forbids_own_runs: bool,
     /// Shared, since every waiting client holds copies of its principal.
@@ -112,11 +143,17 @@ impl Principal {
             name,
             via,
             identity: None,
+            method: Method::Token,
+            person: None,
             expires_at: None,
             forbids_own_runs: false,
             limit: Reach::default().and(grants.iter().map(|it| it.selector.clone()).collect()),
             grants: grants.into(),
         }
+    }
+
+    pub fn through(self, via: Via) -> Self {
+        Self { via, ..self }
     }
 
     pub fn grants(&self) -> &[Grant] {
@@ -163,6 +200,14 @@ impl Principal {
             name: self.name.clone(),
             via: self.via,
             identity: self.identity.clone(),
+            login: self.login(),
+        }
+    }
+
+    pub fn login(&self) -> Login {
+        Login {
+            method: self.method,
+            person: self.person.as_ref().map(|it| it.name.clone()),
         }
     }
 

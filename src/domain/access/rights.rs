@@ -30,7 +30,11 @@ by_scope! {
     Operate: Operate, global: false;
     /// One that is not speculative takes `operate` too.
     Upload: Plan Configure, global: false;
-    /// Steering sinks, and importing history.
+    /// Withdrawing one's own approval.
+    Withdraw: Approve, global: false;
+    /// Reading the audit log. What belongs to no workspace takes a principal without a limit.
+    ReadAudit: Audit, global: false;
+    /// Steering sinks, importing history, setting freezes and ending sign-ins.
     Administer: Admin, global: true;
 }
 

@@ -10,7 +10,7 @@ use crate::domain::{
 
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
-    /// Empty means all.
+    /// Empty means all but the audit log's.
     pub types: Vec<TypePattern>,
     pub selector: Selector,
 }
@@ -18,7 +18,7 @@ pub struct Filter {
 impl Filter {
     /// Whatever its `if` says.
     pub fn judge(&self, kind: &str, place: Option<&Place>) -> Verdict {
-        let has_type = self.types.is_empty() || self.types.iter().any(|it| it.matches(kind));
+        let has_type = TypePattern::any_matches(&self.types, kind);
         match place {
             _ if !has_type => Verdict::No,
             Some(place) => self.selector.covers(place),

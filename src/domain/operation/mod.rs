@@ -20,7 +20,7 @@ pub use self::{
 };
 use self::{pending::PendingAction, sharing::Sharing};
 use super::{
-    access::{Actor, Via},
+    access::{Actor, Login, Principal, Via},
     names::{OperationId, RequestId, RolloutId, RunId, WorkspaceIdentity},
     run::Run,
     text::cut,
@@ -206,7 +206,20 @@ struct Attempt {
 pub struct Cancellation {
     pub by: String,
     pub via: Via,
+    #[serde(default)]
+    pub login: Login,
     pub comment: Option<String>,
+}
+
+impl Cancellation {
+    pub fn new(by: &Principal, comment: Option<String>) -> Self {
+        Self {
+            by: by.name.clone(),
+            via: by.via,
+            login: by.login(),
+            comment,
+        }
+    }
 }
 
 /// How a request that names a revision was taken.

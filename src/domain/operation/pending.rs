@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, machine::Machine};
+use super::machine::Machine;
 use crate::domain::{
     access::Via,
     action::{Action, Refusal, Request, RequestedAction},
@@ -93,20 +93,18 @@ impl Machine<'_> {
     }
 
     fn request(&self, id: RequestId, run: &Run, requested: RequestedAction, why: &str) -> Request {
-        let Operation {
-            spec,
-            created_by,
-            cancellation,
-            ..
-        } = &*self.operation;
-        let (by, via, comment) = match cancellation {
-            Some(it) if requested == RequestedAction::Stop => (&it.by, it.via, it.comment.as_ref()),
-            _ => (created_by, Via::Operation, None),
+        let (spec, creator) = (&self.operation.spec, self.operation.creator());
+        let (by, via, login, comment) = match &self.operation.cancellation {
+            Some(it) if requested == RequestedAction::Stop => {
+                (&it.by, it.via, &it.login, it.comment.as_ref())
+            }
+            _ => (&creator.name, Via::Operation, &creator.login, None),
         };
         let mut request = Request {
             comment: Some(
                 comment.map_or_else(|| format!("{} {why}", self.operation.id), String::clone),
             ),
+            login: login.clone(),
             operation: Some(self.operation.id.clone()),
             ..Request::new(
                 id,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Operation;
 use crate::domain::{
-    access::{Actor, Identity},
+    access::{Actor, Identity, Login},
     names::RolloutId,
 };
 
@@ -19,6 +19,7 @@ pub struct Sharing {
     /// If a machine started it.
     #[serde(skip_serializing_if = "Option::is_none")]
     creator: Option<Identity>,
+    login: Login,
     joined_by: Vec<Actor>,
     /// Those of the operation's rollouts that have been canceled.
     left_by: Vec<RolloutId>,
@@ -28,6 +29,7 @@ impl Sharing {
     pub(super) fn new(by: &Actor) -> Self {
         Self {
             creator: by.identity.clone(),
+            login: by.login.clone(),
             is_wanted_directly: Some(false),
             ..Self::default()
         }
@@ -35,14 +37,18 @@ impl Sharing {
 }
 
 impl Operation {
-    /// Whoever started it, and whoever has joined it.
-    pub fn requesters(&self) -> impl Iterator<Item = Actor> {
-        let creator = Actor {
+    pub fn creator(&self) -> Actor {
+        Actor {
             name: self.created_by.clone(),
             via: self.created_via,
             identity: self.sharing.creator.clone(),
-        };
-        std::iter::once(creator).chain(self.sharing.joined_by.clone())
+            login: self.sharing.login.clone(),
+        }
+    }
+
+    /// Whoever started it, and whoever has joined it.
+    pub fn requesters(&self) -> impl Iterator<Item = Actor> + use<> {
+        std::iter::once(self.creator()).chain(self.sharing.joined_by.clone())
     }
 
     /// Notes that `by` wants it, as a step of `rollout` or for its own sake.

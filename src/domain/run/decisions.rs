@@ -53,6 +53,22 @@ impl Run {
         self.decisions.asking.is_some()
     }
 
+    pub fn needs_confirmation(&self) -> bool {
+        self.needs_person() && self.phase == Phase::NeedsConfirmation
+    }
+
+    pub fn was_confirmed_through_runbell(&self) -> bool {
+        let lets_it_apply = |it: &Decision| it.action == Action::Confirm || it.break_glass;
+        self.decisions.accepted.iter().any(lets_it_apply)
+    }
+
+    /// When its apply began, by TFE's clock.
+    pub fn apply_began_at(&self) -> Option<Timestamp> {
+        let mut steps = self.timeline.steps().iter();
+        let first = steps.find(|it| matches!(it.phase, Phase::Applying | Phase::Applied));
+        first.map(|it| it.at)
+    }
+
     /// In words, if somebody has tried to stop the run.
     pub fn how_stopped(&self) -> Option<String> {
         let is_stop = |it: &Decision| !matches!(it.action, Action::Confirm | Action::Override);
@@ -167,12 +183,5 @@ fn unseen_confirmation(steps: &[Step], name: &str) -> Option<Decision> {
 }
 
 fn made_in_tfe(action: Action, by: Option<String>, step: &Step, next: &Step) -> Decision {
-    Decision {
-        action,
-        by,
-        via: Via::Tfe,
-        comment: None,
-        status: step.status.clone(),
-        at: next.at,
-    }
+    Decision::new(action, by, Via::Tfe, step.status.clone(), next.at)
 }

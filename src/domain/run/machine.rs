@@ -13,6 +13,7 @@ use crate::domain::{
     action::{Action, Decision},
     event::EventType,
     names::{RunId, Workspace},
+    policy::ReviewChange,
     status::{Phase, Status},
     time::TimeExt,
 };
@@ -57,6 +58,7 @@ pub fn advance(
         }
         Observation::Answered(accepted) => machine.answered(accepted),
         Observation::PartlyOverridden(decision) => Some(machine.record(decision)),
+        Observation::Reviewed(change) => machine.reviewed(change),
         _ if machine.run.is_final() || machine.run.is_lost() => None,
         Observation::Deleted => Some(machine.lose()),
         // A run that was heard from while the read was failing is not stale.
@@ -84,6 +86,7 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
         timeline: Timeline::default(),
         figures: None,
         decisions: Decisions::default(),
+        review: None,
         adopted_by: None,
         is_unannounced: false,
         furthest: Position {
@@ -255,6 +258,20 @@ impl Machine<'_> {
         self.run.version = self.run.version.saturating_add(1);
         self.run.decisions.accept(decision);
         EventType::RunAction
+    }
+
+    fn reviewed(&mut self, change: ReviewChange) -> Option<EventType> {
+        let event = match change {
+            ReviewChange::Terms(_) => EventType::RunUpdated,
+            ReviewChange::Approved(_) => EventType::ApprovalGiven,
+            ReviewChange::Withdrawn(_) => EventType::ApprovalWithdrawn,
+            ReviewChange::Bypassed(_) => EventType::Bypassed,
+        };
+        let mut review = self.run.review.take().unwrap_or_default();
+        let has_changed = review.apply(change);
+        self.run.review = Some(review).filter(|it| !it.is_empty());
+        self.run.version = self.run.version.saturating_add(has_changed.into());
+        has_changed.then_some(event)
     }
 
     fn queued(&mut self, blocked: bool) -> Option<EventType> {

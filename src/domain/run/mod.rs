@@ -36,6 +36,7 @@ use super::{
     names::{OperationId, RunId, Workspace, WorkspaceId},
     operation::Marker,
     plan::PlanSummary,
+    policy::Review,
     selector::Place,
     status::{Phase, Status, Statuses},
 };
@@ -67,6 +68,8 @@ pub struct Run {
     pub figures: Option<PlanSummary>,
     #[serde(default)]
     decisions: Decisions,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    review: Option<Box<Review>>,
     /// An operation that has taken the run for its own, though a person started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     adopted_by: Option<OperationId>,
@@ -133,6 +136,16 @@ impl Run {
     /// Without its project, which the workspace may have left since.
     pub fn place(&self) -> Place {
         Place::named(&self.workspace, &self.facts.workspace_id)
+    }
+
+    /// Whether it was imported after its end, and has had no event since.
+    pub fn is_history(&self) -> bool {
+        self.is_unannounced && self.is_final()
+    }
+
+    /// `None` for a run that no policy has concerned.
+    pub fn review(&self) -> Option<&Review> {
+        self.review.as_deref()
     }
 
     pub fn is_final(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::domain::{
     names::{OperationId, RunId, Workspace, WorkspaceId},
     naming::Evidence,
     plan::PlanSummary,
+    policy::ReviewChange,
     status::Status,
     trigger::Trigger,
 };
@@ -49,6 +50,7 @@ pub enum Observation {
     Answered(Option<Decision>),
     /// TFE overrode some of the checks, and the run still waits for the others.
     PartlyOverridden(Decision),
+    Reviewed(ReviewChange),
 }
 
 /// One entry of a run webhook.

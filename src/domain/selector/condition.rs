@@ -66,7 +66,7 @@ pub fn fields_of(path: &str) -> Option<impl Iterator<Item = &'static str> + Clon
         "report.durations" => "applying planning queued waiting",
         "report.plan" => "additions changes destructions imports status",
         "report.run" => {
-            "action created_at created_by decisions destroy final id lost message needs_person operation \
+            "action approval approvals bypassed created_at created_by decisions destroy final freeze id lost message needs_person operation \
              organization phase plan_only project_id project_name source stale status stuck timeline \
              updated_at url version workspace workspace_id workspace_name"
         }

@@ -1,6 +1,7 @@
 //! What is around every page, and the page for a request that failed.
 
 use axum::{
+    Extension,
     extract::FromRequestParts,
     http::request::Parts,
     response::{Html, IntoResponse, Redirect, Response},
@@ -9,7 +10,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::{parts::url, session::Visitor};
 use crate::{
-    domain::access::rights::ReadAll,
+    domain::access::rights::{ReadAll, ReadAudit},
     http::{App, problem::Failure},
     runtime,
 };
@@ -44,7 +45,7 @@ impl IntoResponse for PageError {
             Self::Failed(failure) => {
                 let (status, title) = failure.kind.status_and_title();
                 let body = html! { p { (sentence(&failure.detail)) } p { a href="/" { "Back to the overview" } } };
-                (status, bare(title, body)).into_response()
+                (status, Extension(failure), bare(title, body)).into_response()
             }
         }
     }
@@ -69,6 +70,7 @@ pub enum Tab {
     Stats,
     Rollouts,
     Sinks,
+    Audit,
 }
 
 /// The script fetches `source` again, and swaps each `data-live` element that has changed.
@@ -104,11 +106,14 @@ impl Page {
             (Tab::Stats, "Statistics", "/stats"),
             (Tab::Rollouts, "Rollouts", "/rollouts"),
             (Tab::Sinks, "Sinks", "/sinks"),
+            (Tab::Audit, "Audit", "/audit"),
         ];
-        // Sinks span workspaces.
-        let tabs = tabs
-            .into_iter()
-            .filter(|(tab, ..)| *tab != Tab::Sinks || visitor.principal.may(ReadAll));
+        let tabs = tabs.into_iter().filter(|(tab, ..)| match tab {
+            // Sinks span workspaces.
+            Tab::Sinks => visitor.principal.may(ReadAll),
+            Tab::Audit => visitor.principal.may(ReadAudit),
+            _ => true,
+        });
         let body = html! {
             a.skip href="#main" { "Skip to the content" }
             header.top {
@@ -131,9 +136,15 @@ impl Page {
         };
         let status = self
             .failure
+            .as_ref()
             .map(|it| it.kind.status_and_title().0)
             .unwrap_or_default();
-        Ok((status, document(&self.title, body)).into_response())
+        Ok((
+            status,
+            self.failure.map(Extension),
+            document(&self.title, body),
+        )
+            .into_response())
     }
 }
 

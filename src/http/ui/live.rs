@@ -31,7 +31,7 @@ pub async fn stream(
     Shown(admission): Shown<Admission>,
 ) -> Answer {
     admission.begin_stream()?;
-    let reloaded = app.services.access.reloaded();
+    let changed = app.services.access.may_have_changed(&visitor.principal);
     let query = EventsQuery {
         after: Some(After::Now),
         ..EventsQuery::default()
@@ -53,7 +53,7 @@ pub async fn stream(
         .map(subjects);
     let messages = stream::iter([Event::default().comment("connected")])
         .chain(messages)
-        .take_until(admission.kept_during(tokio::time::timeout(LIFETIME, reloaded)));
+        .take_until(admission.kept_during(tokio::time::timeout(LIFETIME, changed)));
     let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], sse).into_response())
 }

@@ -2,6 +2,8 @@
 //!
 //! `maud` escapes every value, and `parts::outside_link` is the only way out to a foreign URL.
 
+mod approvals;
+mod audit;
 mod charts;
 mod frame;
 mod graph;
@@ -12,6 +14,7 @@ mod rollouts;
 mod run;
 mod runs;
 mod session;
+mod sign_in;
 mod sinks;
 mod stats;
 mod timeline;
@@ -35,8 +38,16 @@ pub fn routes() -> Router<App> {
         |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(overview::page))
-        .route("/login", get(session::login_page).post(session::sign_in))
-        .route("/logout", post(session::sign_out))
+        .route("/login", get(sign_in::page).post(sign_in::with_token))
+        .route("/login/sso", get(sign_in::to_provider))
+        .route("/login/callback", get(sign_in::from_provider))
+        .route(
+            "/login/terminal",
+            get(sign_in::ask_about_terminal).post(sign_in::admit_terminal),
+        )
+        .route("/logout", post(sign_in::sign_out))
+        .route("/audit", get(audit::page))
+        .route("/runs/{id}/withdraw", post(approvals::withdraw))
         .route("/live", get(live::stream))
         .route("/runs", get(runs::page))
         .route("/runs/{id}", get(run::page).post(run::act))

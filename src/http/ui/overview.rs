@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
+    approvals::freeze_notices,
     charts::{Bars, chart},
     frame::{Answer, Page, Shown, Tab},
     parts::{Tone, ago, nothing, number, page_of, panel, run_rows, url},
@@ -79,6 +80,7 @@ pub async fn page(
             (filter.form("/", html! { input type="hidden" name="window" value=(view.window); }))
         }
         div #welcome data-live { @if activity.is_new { (welcome()) } }
+        div #freezes data-live { (freeze_notices(&app, &visitor).await?) }
         (tiles(&it))
         div.columns {
             div.stack {

@@ -53,6 +53,7 @@ pub fn badges(run: &Run) -> Markup {
         .filter(|_| run.phase.waits_for_a_person() && !run.needs_person);
     html! {
         @if run.destroy == Some(true) { span.badge.loud { "destroy" } }
+        (super::approvals::badges(run))
         @if run.lost { (badge(Tone::Idle, "deleted in TFE")) } @else if run.stuck { (badge(Tone::Bad, "stuck")) } @else if run.stale { (badge(Tone::Idle, "stale")) }
         @match decided {
             Some(decision) => (badge(Tone::Busy, decision.action.done())),

@@ -15,7 +15,7 @@ use super::{
     session::{Posted, Visitor},
 };
 use crate::{
-    api::{self, Kind, PageStart, Remark, Resume, Rollout, RolloutId, RolloutsQuery, StepState},
+    api::{self, Kind, PageStart, Resume, Rollout, RolloutId, RolloutsQuery, StepState},
     domain::access::rights::{Operate, Read},
     http::{
         App,
@@ -108,7 +108,7 @@ pub async fn act(
     let (rollouts, comment) = (&app.services.rollouts, click.comment);
     let done = match (visitor.permit(Operate), click.action) {
         (Err(denied), _) => Err(denied),
-        (Ok(permit), Verb::Cancel) => rollouts.cancel(&permit, &id, Remark { comment }).await,
+        (Ok(permit), Verb::Cancel) => rollouts.cancel(&permit, &id, comment.into()).await,
         (Ok(permit), Verb::Resume) => {
             rollouts
                 .resume(&permit, &id, Resume::default(), &IdempotencyKey(None))

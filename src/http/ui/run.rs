@@ -8,10 +8,11 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
+    approvals::{self, cannot_approve, has_approved},
     frame::{Answer, Page, Shown, Tab, sentence},
     parts::{
-        Question, Tone, ago, badge, badges, comment_field, message_of, nothing, outside_link,
-        page_of, panel,
+        Question, Tone, ago, badge, badges, button, comment_field, message_of, nothing,
+        outside_link, page_of, panel,
     },
     session::{Posted, Visitor},
     timeline::timeline,
@@ -22,7 +23,10 @@ use crate::{
         Status, text::headline,
     },
     domain::{
-        access::rights::{Act, Ask, Read},
+        access::{
+            Scope,
+            rights::{Act, Ask, Read},
+        },
         action,
         selector::Place,
     },
@@ -50,6 +54,8 @@ pub struct Click {
     action: Action,
     seen: Status,
     comment: Option<String>,
+    #[serde(default)]
+    break_glass: bool,
 }
 
 pub async fn page(
@@ -71,6 +77,7 @@ pub async fn act(
         let (remark, key) = (
             Remark {
                 comment: click.comment,
+                break_glass: click.break_glass,
             },
             IdempotencyKey(None),
         );
@@ -120,7 +127,7 @@ async fn show(
             }
             span.badges { (badges(&run)) }
         }
-        div #why data-live { @if let Some(why) = why(&run, known, operation.as_ref()) { p.notice.(if run.stuck { Tone::Bad } else { Tone::Ask }) { (why) } } }
+        div #why data-live { @if let Some(why) = why(&run, known, operation.as_ref()) { p.notice.(if run.stuck || run.bypassed.is_some() { Tone::Bad } else { Tone::Ask }) { (why) } } }
         div.actions #actions data-live {
             @if let Some(details) = known.filter(|it| it.run.version == run.version && can_act_in(&services.runtime,&run.workspace)) { (buttons(visitor, details, &place)) }
         }
@@ -134,6 +141,7 @@ async fn show(
                 (panel("timeline", html! { "Timeline" }, timeline(&run)))
             }
             div.stack {
+                div #approvals data-live hidden[run.approvals.is_none()] { @if let Some(it) = &run.approvals { section.card { (approvals::panel(it)) } } }
                 (panel("about", html! { "About" }, about(&run, known, operation.as_ref())))
                 (panel("decisions", html! { "Decisions" }, decisions(&run)))
             }
@@ -166,6 +174,22 @@ async fn show(
 
 fn why(run: &Run, details: Option<&Details>, operation: Option<&Operation>) -> Option<String> {
     let held = operation.and_then(|it| it.held_because.as_ref());
+    let awaited = run
+        .approvals
+        .as_ref()
+        .and_then(|it| it.waiting_for.as_ref());
+    let by_policy = (run
+        .bypassed
+        .as_ref()
+        .map(|it| format!("it was applied in Terraform, around {it}")))
+    .or(run
+        .freeze
+        .as_ref()
+        .map(|it| format!("the workspace is {it}")))
+    .or(awaited.map(|it| format!("the plan waits for {it}")));
+    if let Some(text) = by_policy {
+        return Some(sentence(&text));
+    }
     let text = match (details.and_then(|it| it.waiting.as_ref()), run.phase) {
         _ if run.lost => "TFE no longer knows this run, or runbell's TFE token may not see it, so its outcome is unknown".to_owned(),
         (Some(waiting), _) => format!("Waiting: {waiting}"),
@@ -201,15 +225,24 @@ fn buttons(
         "runbell could not read the plan".to_owned(),
         Plan::to_string,
     );
+    let effect = format!(
+        "{} {workspace}: {plan}. {caution}",
+        if destroys { "DESTROYS" } else { "applies" }
+    );
+    let approval = match run.approvals.as_ref().filter(|it| it.are_far_from_met()) {
+        Some(it) => format!(
+            "This is approval {} of {}. The last one {effect}",
+            it.have + 1,
+            it.need
+        ),
+        None => format!("This {effect}"),
+    };
     let questions = [
         (
             Action::Confirm,
             "Approve",
             if destroys { Tone::Bad } else { Tone::Good },
-            format!(
-                "This {} {workspace}: {plan}. {caution}",
-                if destroys { "DESTROYS" } else { "applies" }
-            ),
+            approval,
         ),
         (
             Action::Override,
@@ -243,13 +276,36 @@ fn buttons(
             is_destroy: destroys,
         })
     };
+    let path = format!("/runs/{}", run.id);
+    let ask = |action: Action, label, tone, warning, breaks_glass: bool| {
+        let fields = html! {
+            input type="hidden" name="seen" value=(run.status);
+            @if breaks_glass { input type="hidden" name="break_glass" value="true"; }
+            (comment_field(action == Action::Override || breaks_glass))
+        };
+        Question {
+            action: action.into(),
+            label,
+            tone,
+            warning,
+            fields,
+        }
+        .ask(visitor, &path)
+    };
+    let can = |action| allows.contains(&action) && may(action);
+    let obstacle = cannot_approve(visitor, run).filter(|_| can(Action::Confirm));
+    let is_held = run.freeze.is_some() || run.approvals.is_some();
     html! {
         @for (action, label, tone, warning) in questions {
-            @if allows.contains(&action) && may(action) {
-                @let fields = html! { input type="hidden" name="seen" value=(run.status); (comment_field(action == Action::Override)) };
-                (Question { action: action.into(), label, tone, warning, fields }.ask(visitor, &format!("/runs/{}", run.id)))
-            }
+            @if can(action) && (action != Action::Confirm || obstacle.is_none()) { (ask(action, label, tone, warning, false)) }
         }
+        @if can(Action::Confirm) && has_approved(visitor, run) {
+            (button(visitor, &format!("{path}/withdraw"), "withdraw", "Withdraw my approval", html! {}))
+        }
+        @if can(Action::Confirm) && is_held && visitor.principal.check_in(place, Scope::BreakGlass).is_ok() {
+            (ask(Action::Confirm, "Break glass", Tone::Bad, format!("This goes around the policies, and everybody is told. It {effect}"), true))
+        }
+        @if let Some(obstacle) = obstacle { p.quiet { (obstacle) } }
     }
 }
 

@@ -1,8 +1,8 @@
-//! Checks the JWTs of machines, with the keys that their issuers publish.
+//! Checks JWTs, with the keys that their issuers publish.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use jsonwebtoken::{
@@ -10,7 +10,7 @@ use jsonwebtoken::{
     errors::ErrorKind,
     jwk::{Jwk, PublicKeyUse},
 };
-use reqwest::{Certificate, redirect};
+use reqwest::{Certificate, RequestBuilder, redirect};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
@@ -22,7 +22,6 @@ use url::Url;
 use crate::{
     config,
     domain::{
-        access::Claims,
         names::{is_loopback, keeps_secrets},
         text::cut,
     },
@@ -50,6 +49,10 @@ pub enum Rejection {
     NoGrant(String),
     #[error("runbell cannot get the keys of the issuer `{0}`; its log says why")]
     IssuerDown(String),
+    #[error("this sign-in has ended, or its groups have no grant any more; run `runbell login`")]
+    SignedOut,
+    #[error(transparent)]
+    Unchecked(crate::runtime::Error),
 }
 
 fn invalid(why: impl ToString) -> Rejection {
@@ -58,7 +61,7 @@ fn invalid(why: impl ToString) -> Rejection {
 
 pub struct Issuer {
     pub settings: config::Issuer,
-    http: reqwest::Client,
+    pub(in crate::services) http: reqwest::Client,
     keys: watch::Sender<Keys>,
     /// The turn to fetch, and when the next fetch may be.
     turn: Arc<Mutex<Instant>>,
@@ -90,8 +93,7 @@ impl Keys {
 
 pub struct Verified {
     pub subject: String,
-    /// Lists and objects are left out.
-    pub claims: Claims,
+    pub claims: BTreeMap<String, Value>,
     /// The first moment at which it is refused.
     pub expires_at: Timestamp,
 }
@@ -159,14 +161,9 @@ impl Issuer {
             .and_then(Value::as_f64)
             .unwrap_or_default()
             .round();
-        let claims =
-            Claims::from_iter(claims.into_iter().filter_map(|(name, value)| match value {
-                Value::String(text) => Some((name, text)),
-                Value::Bool(_) | Value::Number(_) => Some((name, value.to_string())),
-                _ => None,
-            }));
+        let subject = claims.get("sub").and_then(Value::as_str);
         Ok(Verified {
-            subject: claims.get("sub").cloned().unwrap_or_default(),
+            subject: subject.unwrap_or_default().to_owned(),
             expires_at: Timestamp::from_second((expiry + f64::from(LEEWAY + 1)) as i64)
                 .map_err(|_| invalid("its `exp` is no time"))?,
             claims,
@@ -242,8 +239,7 @@ impl Issuer {
     /// The keys that can check a signature. There is at least one.
     pub async fn fetch(&self) -> anyhow::Result<Vec<Jwk>> {
         #[derive(Deserialize)]
-        struct Discovery {
-            issuer: String,
+        struct Endpoints {
             jwks_uri: Url,
         }
         /// One key of an unknown kind must not cost the others.
@@ -252,20 +248,12 @@ impl Issuer {
             keys: Vec<Value>,
         }
 
-        let own = self.settings.url.as_str().trim_end_matches('/');
-        let found: Discovery = self
-            .get(&format!("{own}/.well-known/openid-configuration"))
-            .await?;
-        ensure!(
-            found.issuer.trim_end_matches('/') == own,
-            "it calls itself `{}`",
-            cut(&found.issuer, 200)
-        );
+        let found: Endpoints = self.discover().await?;
         ensure!(
             keeps_secrets(&found.jwks_uri),
             "its `jwks_uri` is not https"
         );
-        let set: KeySet = self.get(found.jwks_uri.as_str()).await?;
+        let set: KeySet = read(self.http.get(found.jwks_uri)).await?;
         let keys = set
             .keys
             .into_iter()
@@ -281,18 +269,48 @@ impl Issuer {
         Ok(keys)
     }
 
-    async fn get<T: DeserializeOwned>(&self, url: &str) -> anyhow::Result<T> {
-        let answer = self.http.get(url).send().await?;
+    /// What the issuer publishes about itself.
+    pub(in crate::services) async fn discover<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        #[derive(Deserialize)]
+        struct Discovery<T> {
+            issuer: String,
+            #[serde(flatten)]
+            rest: T,
+        }
+        let own = self.settings.url.as_str().trim_end_matches('/');
+        let found: Discovery<T> = read(
+            self.http
+                .get(format!("{own}/.well-known/openid-configuration")),
+        )
+        .await?;
         ensure!(
-            answer.status().is_success(),
-            "{url} answers {}",
-            answer.status()
+            found.issuer.trim_end_matches('/') == own,
+            "it calls itself `{}`",
+            cut(&found.issuer, 200)
         );
-        let body = Limited::new(reqwest::Body::from(answer), MAX_DOCUMENT_BYTES)
-            .collect()
-            .await;
-        let body = body.map_err(|error| anyhow!("{url}: {error}"))?.to_bytes();
-        serde_json::from_slice(&body)
-            .with_context(|| format!("{url} is not what an issuer publishes"))
+        Ok(found.rest)
     }
+}
+
+/// Sends a request to an issuer, and reads its JSON.
+pub(in crate::services) async fn read<T: DeserializeOwned>(
+    request: RequestBuilder,
+) -> anyhow::Result<T> {
+    #[derive(Deserialize)]
+    struct OAuthError {
+        error: String,
+    }
+    let answer = request.send().await?;
+    let (url, status) = (answer.url().clone(), answer.status());
+    let body = Limited::new(reqwest::Body::from(answer), MAX_DOCUMENT_BYTES)
+        .collect()
+        .await;
+    let body = body.map_err(|error| anyhow!("{url}: {error}"))?.to_bytes();
+    if !status.is_success() {
+        let code = serde_json::from_slice(&body)
+            .map(|it: OAuthError| format!(" ({})", cut(&it.error, 80)));
+        bail!("{url} answers {status}{}", code.unwrap_or_default());
+    }
+    // The parser's message can quote a token.
+    serde_json::from_slice(&body).map_err(|_| anyhow!("{url} is not what an issuer publishes"))
 }

@@ -1,4 +1,4 @@
-//! Who is asking: tokens, machines, sessions, and the workspaces' names, projects and tags that rights go by.
+//! Who is asking: tokens, machines, people, sessions, and the workspaces' names, projects and tags that rights go by.
 //!
 //! It finds the [`Principal`]. What that may do is decided by `domain::access::authorize`.
 
@@ -7,23 +7,29 @@ mod issuers;
 mod names;
 mod sessions;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use secrecy::ExposeSecret;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
+use url::Url;
 
+pub(super) use self::issuers::read as read_from_issuer;
 pub use self::{
     index::MAX_AGE as MAX_INDEX_AGE,
-    issuers::{Issuer, Rejection},
+    issuers::{Issuer, Rejection, named_in},
     names::LIST_THRESHOLD,
-    sessions::{SESSION_LIFETIME, SessionId},
+    sessions::{SessionId, sign_ins_of, terminal_id},
 };
 use crate::{
-    config::Token,
+    api::LoginCredential,
+    config::{GrantFor, Token},
     domain::{
-        access::{Actor, Identity, MachineGrant, Principal, rights::Act},
+        access::{
+            Actor, Directory, GroupGrant, Identity, MachineGrant, Method, Principal, rights::Act,
+        },
         action::Action,
         names::Organization,
         operation::{Kind, Operation},
@@ -31,7 +37,8 @@ use crate::{
         text::cut,
         time::TimeExt,
     },
-    runtime::Runtime,
+    runtime::{self, Runtime},
+    store::Reader,
 };
 
 /// Of a machine's `sub`, which is the most of its name.
@@ -46,12 +53,25 @@ pub struct Access {
     misses: quick_cache::sync::Cache<String, tokio::time::Instant>,
 }
 
+/// Everybody who can act, as the settings have them.
+pub struct Accounts {
+    pub tokens: Vec<Token>,
+    pub issuers: Vec<Issuer>,
+    pub grants: Vec<GrantFor>,
+    pub people: Arc<Directory>,
+    /// The OpenID provider, and how long a sign-in through it lasts.
+    pub sso: Option<(Url, Duration)>,
+}
+
 #[derive(Default)]
 struct Tokens {
     /// By digest, so that a comparison takes the same time whatever a token's length.
     principals: Vec<([u8; 32], Principal)>,
     issuers: Vec<Arc<Issuer>>,
     grants: Vec<MachineGrant>,
+    group_grants: Vec<GroupGrant>,
+    people: Arc<Directory>,
+    sso: Option<(Url, Duration)>,
 }
 
 impl Tokens {
@@ -65,7 +85,10 @@ impl Tokens {
         let mut principals = self.principals.iter().map(|(_, it)| it);
         match actor.identity.clone() {
             Some(identity) => identity.principal(actor.name.clone(), &self.grants),
-            None => principals.find(|it| it.name == actor.name).cloned(),
+            None if actor.login.method == Method::Token => {
+                principals.find(|it| it.name == actor.name).cloned()
+            }
+            None => None,
         }
     }
 
@@ -91,7 +114,7 @@ impl Access {
         }
     }
 
-    pub fn load(&self, tokens: Vec<Token>, issuers: Vec<Issuer>, grants: Vec<MachineGrant>) {
+    pub fn load(&self, accounts: Accounts) {
         let entry = |it: Token| {
             (
                 Sha256::digest(it.secret.expose_secret()).into(),
@@ -107,19 +130,33 @@ impl Access {
                 .cloned()
                 .unwrap_or_else(|| Arc::new(new))
         };
-        self.tokens.send_replace(Tokens {
-            principals: tokens.into_iter().map(entry).collect(),
-            issuers: issuers.into_iter().map(kept).collect(),
-            grants,
-        });
+        let mut tokens = Tokens {
+            principals: accounts.tokens.into_iter().map(entry).collect(),
+            issuers: accounts.issuers.into_iter().map(kept).collect(),
+            people: accounts.people,
+            sso: accounts.sso,
+            ..Tokens::default()
+        };
+        for grant in accounts.grants {
+            match grant {
+                GrantFor::People(it) => tokens.group_grants.push(it),
+                GrantFor::Machines(it) => tokens.grants.push(it),
+            }
+        }
+        self.tokens.send_replace(tokens);
     }
 
-    /// Takes an API token or a machine's JWT.
+    pub fn people(&self) -> Arc<Directory> {
+        self.tokens.borrow().people.clone()
+    }
+
+    /// Takes an API token, the credential of `runbell login` or a machine's JWT.
     pub async fn authenticate(&self, token: &str) -> Result<Principal, Rejection> {
-        match self.api_token(token) {
-            Some(principal) => Ok(principal),
-            // Boxed, since thousands of waits hold this future.
-            None => Box::pin(self.machine(token)).await,
+        // Boxed, since thousands of waits hold this future.
+        match (self.api_token(token), LoginCredential::parse(token)) {
+            (Some(principal), _) => Ok(principal),
+            (_, Some(credential)) => Box::pin(self.at_terminal(credential)).await,
+            _ => Box::pin(self.machine(token)).await,
         }
     }
 
@@ -139,19 +176,30 @@ impl Access {
         let issuer = issuer.ok_or_else(|| {
             Rejection::Invalid("its issuer is not in [[auth.issuers]]".to_owned())
         })?;
-        let mut verified = issuer.verify(token).await?;
+        let verified = issuer.verify(token).await?;
 
         let subject = cut(&verified.subject, MAX_SUBJECT_LENGTH).replace(char::is_control, " ");
         let (name, tokens) = (
             format!("{}:{subject}", issuer.settings.name),
             self.tokens.borrow(),
         );
-        verified
+        let is_needed = |claim: &String| {
+            Identity::STARTER_CLAIMS.contains(&claim.as_str())
+                || tokens.grants.iter().any(|it| it.claims.contains_key(claim))
+        };
+        // Lists and objects are left out.
+        let claims = verified
             .claims
-            .retain(|claim, _| tokens.grants.iter().any(|it| it.claims.contains_key(claim)));
+            .into_iter()
+            .filter(|it| is_needed(&it.0))
+            .filter_map(|(name, value)| match value {
+                Value::String(text) => Some((name, text)),
+                Value::Bool(_) | Value::Number(_) => Some((name, value.to_string())),
+                _ => None,
+            });
         let identity = Identity {
             issuer: url.into(),
-            claims: verified.claims,
+            claims: claims.collect(),
         };
         let mut principal = identity
             .principal(name.clone(), &tokens.grants)
@@ -160,67 +208,111 @@ impl Access {
         Ok(principal)
     }
 
-    /// Returns at the next reload, after which any token's rights may differ.
-    pub fn reloaded(&self) -> impl Future<Output = ()> + use<> {
-        let mut tokens = self.tokens.subscribe();
-        async move { drop(tokens.changed().await) }
-    }
-
-    /// Returns once the token has expired, or a reload has removed it or changed its rights.
-    pub fn revoked(
-        &self,
-        token: String,
-        principal: &Principal,
-    ) -> impl Future<Output = ()> + use<> {
-        let (mut tokens, principal) = (self.tokens.subscribe(), principal.clone());
-        let time_left = principal
-            .expires_at
-            .map(|it| it.elapsed_since(self.runtime.now()));
+    /// Returns once the principal's rights may have changed: at a reload, or when a sign-in of its person begins or ends.
+    pub fn may_have_changed(&self, principal: &Principal) -> impl Future<Output = ()> + use<> {
+        let (mut tokens, runtime) = (self.tokens.subscribe(), self.runtime.clone());
+        let (subject, time_left) = (sign_ins_of(&principal.name), self.time_left(principal));
         async move {
-            let changed = tokens.wait_for(|it| !it.upholds(&token, &principal));
-            match time_left {
-                Some(time) => drop(Box::pin(tokio::time::timeout(time, changed)).await),
-                None => drop(changed.await),
+            let mut sign_ins = runtime.wakeups.subscribe(subject);
+            tokio::select! {
+                _ = tokens.changed() => {}
+                () = sign_ins.woken() => {}
+                () = tokio::time::sleep(time_left.unwrap_or(Duration::MAX)) => {}
             }
         }
     }
 
-    /// Whoever asked for stored work, with the rights that they have now.
-    pub(super) fn token_of(&self, requester: &Actor) -> Option<Principal> {
-        self.tokens.borrow().principal_of(requester)
+    fn time_left(&self, principal: &Principal) -> Option<Duration> {
+        principal
+            .expires_at
+            .map(|it| it.elapsed_since(self.runtime.now()))
     }
 
-    /// Whether the rights of any of those who asked for the operation go by project or tag.
+    /// Returns once the token has expired or been ended, or its rights have changed.
+    pub fn revoked(
+        self: &Arc<Self>,
+        token: &str,
+        principal: &Principal,
+    ) -> impl Future<Output = ()> + use<> {
+        let (access, token, time_left) =
+            (self.clone(), token.to_owned(), self.time_left(principal));
+        let (before, mut tokens) = (Box::new(principal.clone()), self.tokens.subscribe());
+        async move {
+            // Boxed, so that a wait with a plain token keeps no room for these.
+            match (before.method, time_left) {
+                (Method::Sso, _) => Box::pin(access.until_signed_out(&token, &before)).await,
+                (_, Some(time)) => drop(
+                    Box::pin(tokio::time::timeout(
+                        time,
+                        tokens.wait_for(|it| !it.upholds(&token, &before)),
+                    ))
+                    .await,
+                ),
+                (_, None) => drop(tokens.wait_for(|it| !it.upholds(&token, &before)).await),
+            }
+        }
+    }
+
+    /// Whoever asked for stored work, with the rights that they have now. A person has those of their latest sign-in.
+    pub(super) async fn principal_of(
+        &self,
+        reader: &mut Reader,
+        requester: &Actor,
+    ) -> runtime::Result<Option<Principal>> {
+        if requester.login.method != Method::Sso {
+            return Ok(self.tokens.borrow().principal_of(requester));
+        }
+        let latest = reader
+            .latest_sign_in(&self.people().named(&requester.name))
+            .await?;
+        Ok(latest.and_then(|it| self.signed_in_as(it)))
+    }
+
+    pub(super) fn person_of_token(&self, actor: &Actor) -> Option<String> {
+        self.tokens.borrow().principal_of(actor)?.login().person
+    }
+
+    /// Whether the rights of any of those who asked for the operation may go by project or tag.
     pub(super) fn goes_by_labels(&self, operation: &Operation) -> bool {
-        let mut tokens = operation.requesters().filter_map(|it| self.token_of(&it));
-        tokens.any(|it| it.goes_by_labels())
+        let tokens = self.tokens.borrow();
+        operation.requesters().any(|it| match it.login.method {
+            Method::Sso => tokens
+                .group_grants
+                .iter()
+                .any(|it| it.grant.selector.goes_by_labels()),
+            _ => tokens
+                .principal_of(&it)
+                .is_some_and(|it| it.goes_by_labels()),
+        })
     }
 
     /// Why the operation may no longer confirm its run, if none of those who asked for it may.
-    pub(super) fn lost_right_to_confirm(
+    pub(super) async fn lost_right_to_confirm(
         &self,
+        reader: &mut Reader,
         operation: &Operation,
         place: &Place,
-    ) -> Option<String> {
-        let workspace = &place.workspace;
+    ) -> runtime::Result<Option<String>> {
         let confirm = Act {
             action: Action::Confirm,
             place: place.clone(),
             is_destroy: operation.spec.kind == Kind::Destroy,
         };
-        let mut objections = operation.requesters().map(|requester| {
-            let why = match self.token_of(&requester) {
-                Some(principal) if principal.may(confirm.clone()) => return None,
-                Some(_) => format!("may no longer confirm it in {workspace}"),
+        let mut first = None;
+        for requester in operation.requesters() {
+            let (name, is_person) = (&requester.name, requester.login.method == Method::Sso);
+            let why = match self.principal_of(reader, &requester).await? {
+                Some(principal) if principal.may(confirm.clone()) => return Ok(None),
+                Some(_) => format!("may no longer confirm it in {}", place.workspace),
+                None if is_person => "is no longer signed in".to_owned(),
                 None if requester.identity.is_some() => "has no grant any more".to_owned(),
                 None => "has been removed".to_owned(),
             };
-            Some(format!(
-                "the token `{}` that asked for it {why}",
-                requester.name
-            ))
-        });
-        let first = objections.next()??;
-        objections.all(|it| it.is_some()).then_some(first)
+            first.get_or_insert(match is_person {
+                true => format!("{name}, who asked for it, {why}"),
+                false => format!("the token `{name}` that asked for it {why}"),
+            });
+        }
+        Ok(first)
     }
 }

@@ -1,6 +1,6 @@
 //! The two calls that an action makes to TFE: inspecting the run, and asking for the action.
 
-use super::Actions;
+use super::{Actions, enforce::Case};
 use crate::{
     domain::{
         access::{Permit, Via, rights::Act},
@@ -9,10 +9,10 @@ use crate::{
         names::WorkspaceRef,
         plan::{Guards, PlanSummary},
         run::{Run, Snapshot},
-        selector::Description,
+        selector::{Description, Place},
         status::{Phase, Statuses},
     },
-    services::reports::Reports,
+    runtime,
     tfe::{Error, FullRun, NotActed, Priority, Session, optional},
 };
 
@@ -23,7 +23,7 @@ pub struct Call {
     pub run: Run,
     /// Without one, the run is only inspected.
     pub intent: Option<(Permit<Act>, Decision, Vec<Check>)>,
-    /// Somebody's right to this goes by the workspace's project or tags.
+    /// A policy, or somebody's right to this, goes by the workspace's project or tags.
     pub needs_labels: bool,
 }
 
@@ -38,19 +38,17 @@ pub struct Inspection {
     /// The run's stored version from before the read.
     pub version_before: u32,
     pub sight: Sight,
-    /// Only if somebody's right goes by it.
+    /// Only if it is needed.
     pub description: Option<Description>,
     /// The action that was in doubt, if it turns out to have happened.
     pub took_effect: Option<Decision>,
+    /// For a confirmation or an override that the run allows.
+    pub case: Option<Case>,
 }
 
 impl Call {
-    pub async fn make(
-        self,
-        Actions {
-            runtime, reports, ..
-        }: &Actions,
-    ) -> Answer {
+    pub async fn make(self, service: &Actions) -> Answer {
+        let runtime = &service.runtime;
         let Self {
             request,
             run,
@@ -65,14 +63,7 @@ impl Call {
             return Answer::Inspected(Err(Error::Unauthorized));
         };
         let Some((permit, decision, checks)) = intent else {
-            let inspection = inspect(
-                session,
-                &runtime.rules.statuses,
-                reports,
-                &request,
-                &run,
-                needs_labels,
-            );
+            let inspection = inspect(service, session, &request, &run, needs_labels);
             return Answer::Inspected(inspection.await.map(Box::new));
         };
         let comment = request.comment_for_tfe(&decision);
@@ -89,13 +80,13 @@ impl Call {
 }
 
 async fn inspect(
+    service: &Actions,
     session: Session<'_>,
-    statuses: &Statuses,
-    reports: &Reports,
     request: &Request,
     run: &Run,
     needs_labels: bool,
 ) -> Result<Inspection> {
+    let (statuses, reports) = (&service.runtime.rules.statuses, &service.reports);
     let mut full = session.full_run(&run.id).await?;
     // Rights go by the name, so an answer without one will not do.
     session.name_workspace(&mut full.snapshot).await?;
@@ -133,7 +124,25 @@ async fn inspect(
         }
         _ => None,
     };
+    let can_approve = match request.requested {
+        RequestedAction::Do(Action::Confirm) => full.snapshot.flags.confirmable,
+        _ => checks.iter().any(|it| it.overridable),
+    };
+    let mut case = None;
+    if can_approve && took_effect.is_none() {
+        let name = full.snapshot.workspace.as_ref().unwrap_or(&run.workspace);
+        let place = Place::named(name, &run.facts.workspace_id)
+            .described_as(description.clone().map(Into::into));
+        let prepared = service
+            .prepare_case(session, request, run, &full, place)
+            .await;
+        case = Some(prepared.map_err(|error| match error {
+            runtime::Error::Tfe(error) => error,
+            other => Error::Unavailable(format!("the policies could not be checked: {other}")),
+        })?);
+    }
     Ok(Inspection {
+        case,
         version_before: run.version,
         sight: Sight {
             fresh: full.snapshot,

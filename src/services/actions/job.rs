@@ -13,6 +13,7 @@ use crate::{
     domain::{
         action::{Action, Decision, Refusal, Request, Sight},
         names::{RequestId, RunId},
+        policy::{Approval, ReviewChange},
         run::{Observation, Run},
         selector::Place,
         time::TimeExt,
@@ -50,6 +51,8 @@ enum Verdict {
     Ask(Box<Call>),
     CheckAgainIn(Duration),
     Accepted(Decision),
+    /// More approvals are needed, so TFE is not asked.
+    Approved(Decision),
     Refused(Refusal),
     /// One check was overridden, and the text says why the run still waits.
     PartlyOverridden(Decision, String),
@@ -98,7 +101,13 @@ impl Workflow for Requests<'_> {
                 _ => None,
             };
             let needs_labels = request.principal().goes_by_labels()
-                || owner.is_some_and(|it| self.service.access.goes_by_labels(&it));
+                || owner.is_some_and(|it| self.service.access.goes_by_labels(&it))
+                || (request.is_approval()
+                    && self
+                        .service
+                        .policies
+                        .need_labels(&mut work.tx, &run.place(), work.now)
+                        .await?);
             return Ok(match runtime.stopping.is_cancelled() {
                 true => Step::Wait(Some(work.now)),
                 false => Step::Call(Box::new(Call {
@@ -183,6 +192,7 @@ impl Requests<'_> {
             sight,
             description,
             took_effect,
+            case,
         } = inspection;
         let Sight { fresh, checks, .. } = &sight;
         if let Some(earlier) = took_effect {
@@ -201,7 +211,7 @@ impl Requests<'_> {
             .place()
             .described_as(description.clone().map(Into::into));
         work.describe(Vec::from_iter(description)).await?;
-        let (permit, decision) = match request.judge(&run, place, &sight, work.now) {
+        let (permit, mut decision) = match request.judge(&run, place, &sight, work.now) {
             Ok(allowed) => allowed,
             Err(refusal) => return Ok(Verdict::Refused(refusal)),
         };
@@ -216,7 +226,22 @@ impl Requests<'_> {
             let why = "TFE did not take the action in time; nothing was done";
             return Ok(Verdict::Refused(Refusal::Failed(why.to_owned())));
         }
+        let mut last_approval = None;
+        if decision.action.is_approval() {
+            let Some(case) = case.filter(|it| it.assessment.is_current(work.runtime)) else {
+                return Ok(Verdict::CheckAgainIn(MIN_CHECK_DELAY));
+            };
+            match case.rule(work, request, &mut decision).await? {
+                Ok(ruling) if ruling.asks_tfe => last_approval = ruling.approval,
+                Ok(ruling) => {
+                    self.record(work, ruling.approval).await?;
+                    return Ok(Verdict::Approved(decision));
+                }
+                Err(refusal) => return Ok(Verdict::Refused(refusal)),
+            }
+        }
         let request = Request {
+            last_approval,
             asks: request.asks + 1,
             in_doubt: Some(decision.clone()),
             ..request.clone()
@@ -258,9 +283,23 @@ impl Requests<'_> {
         } else if owner.state.is_final() || owner.stop(work.now).is_some() {
             not_allowed("belongs to an operation that is stopping")
         } else {
-            let lost = self.service.access.lost_right_to_confirm(&owner, place);
-            lost.map(Refusal::Guard)
+            let lost = self
+                .service
+                .access
+                .lost_right_to_confirm(&mut work.tx, &owner, place);
+            lost.await?.map(Refusal::Guard)
         })
+    }
+
+    async fn record(&self, work: &mut UnitOfWork<'_>, approval: Option<Approval>) -> Result<()> {
+        if let Some(approval) = approval {
+            work.observe(
+                self.run,
+                Observation::Reviewed(ReviewChange::Approved(approval)),
+            )
+            .await?;
+        }
+        Ok(())
     }
 
     /// `None` if the verdict closes the request.
@@ -275,7 +314,9 @@ impl Requests<'_> {
             Verdict::CheckAgainIn(pause) => {
                 return Ok(Some(Step::Wait(Some(work.now.plus(pause)))));
             }
+            Verdict::Approved(decision) => (Observation::Answered(None), Ok(decision)),
             Verdict::Accepted(decision) => {
+                self.record(work, request.last_approval.clone()).await?;
                 (Observation::Answered(Some(decision.clone())), Ok(decision))
             }
             Verdict::Refused(refusal) => (Observation::Answered(None), Err(refusal)),
@@ -294,11 +335,15 @@ impl Requests<'_> {
             .await?
             .map(|run| display(run.workspace.clone()));
         let (principal, operation_id) = (&request.by, request.operation.as_ref().map(display));
-        match result
-            .as_ref()
-            .map(|decision| <&str>::from(decision.action))
-        {
-            Ok(action) => {
+        match &result {
+            Ok(decision) if decision.is_only_an_approval() => {
+                tracing::info!(%principal, workspace, "recorded an approval")
+            }
+            Ok(decision) if decision.break_glass => {
+                tracing::warn!(%principal, workspace, "TFE accepted an action that breaks glass")
+            }
+            Ok(decision) => {
+                let action = <&str>::from(decision.action);
                 tracing::info!(%principal, workspace, operation_id, action, "TFE accepted an action")
             }
             Err(refusal) => {

@@ -4,18 +4,22 @@
 //! turns, and neither a crash nor a caller that hangs up leaves one half done.
 
 mod calls;
+mod enforce;
 mod job;
 
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{access::Access, reports::Reports, serving::TFE_TIMEOUT, tracking::Tracking};
+use super::{
+    access::Access, policies::Policies, reports::Reports, serving::TFE_TIMEOUT, tracking::Tracking,
+};
 use crate::{
     api,
     domain::{
-        access::{Denied, Permit, Scope, rights::Ask},
+        access::{Denied, Permit, Scope, authorize, rights::Ask},
         action::{Action, Decision, Refusal, Request, RequestOutcome, RequestedAction},
+        audit::{self, Entry},
         names::{RequestId, RunId, Workspace},
         status::Status,
     },
@@ -31,6 +35,7 @@ pub struct Actions {
     pub access: Arc<Access>,
     pub tracking: Arc<Tracking>,
     pub reports: Arc<Reports>,
+    pub policies: Arc<Policies>,
 }
 
 /// Whether the settings let runbell act on the workspace's runs at all.
@@ -42,8 +47,8 @@ pub fn can_act_in(runtime: &Runtime, workspace: &Workspace) -> bool {
 }
 
 impl Actions {
-    /// Returns once TFE has accepted the action, or it is clear that it will not. `seen` is the
-    /// status that the caller was shown.
+    /// Returns once TFE has accepted the action, it is clear that it will not, or an approval has been
+    /// recorded that is not the last. `seen` is the status that the caller was shown.
     pub async fn act(
         &self,
         principal: &Permit<Ask>,
@@ -62,12 +67,21 @@ impl Actions {
         &self,
         principal: &Permit<Ask>,
         run: &RunId,
-        remark: api::Remark,
+        mut remark: api::Remark,
         seen: Option<Status>,
         key: &IdempotencyKey,
     ) -> Result<RequestId> {
         let action = principal.right().action;
+        let breaks_glass = action.is_approval() && std::mem::take(&mut remark.break_glass);
         let comment = remark.into_comment().map_err(Error::Invalid)?;
+        if breaks_glass {
+            authorize(principal, Scope::BreakGlass)?;
+        }
+        if breaks_glass && comment.is_none() {
+            return Err(Error::Invalid(
+                "comment: breaking glass needs a reason".to_owned(),
+            ));
+        }
         if action == Action::Override && comment.is_none() {
             return Err(Error::Invalid(
                 "comment: an override needs a reason".to_owned(),
@@ -93,7 +107,10 @@ impl Actions {
             .selector_for(action.scope(), &place)
             .ok_or(Denied::MissingScope(action.scope()))?;
 
-        let replay = key.of(principal, &(run, action, &comment))?;
+        let replay = match breaks_glass {
+            true => key.of(principal, &(run, action, &comment, breaks_glass))?,
+            false => key.of(principal, &(run, action, &comment))?,
+        };
         let mut work = self.runtime.begin().await?;
         if let Some(id) = replay.first_answer(&mut work.tx, work.now).await? {
             return Ok(id);
@@ -107,6 +124,16 @@ impl Actions {
         let request = Request {
             comment,
             seen,
+            login: principal.login(),
+            person: principal
+                .person
+                .as_deref()
+                .filter(|_| action.is_approval())
+                .cloned(),
+            glass_limit: principal
+                .selector_for(Scope::BreakGlass, &place)
+                .filter(|_| breaks_glass)
+                .map(Into::into),
             may_destroy: principal.check_in(&place, Scope::Destroy).is_ok(),
             limit: limit.into(),
             destroy_limit: principal
@@ -177,12 +204,17 @@ pub(super) async fn enqueue(work: &mut UnitOfWork<'_>, request: &Request) -> Res
     Ok(())
 }
 
-/// Stores the request's outcome, and wakes whoever waits for it.
+/// Stores and audits the request's outcome, and wakes whoever waits for it.
 async fn close(
     work: &mut UnitOfWork<'_>,
     mut request: Request,
     result: std::result::Result<Decision, Refusal>,
 ) -> Result<()> {
+    if let Some(run) = work.run(&request.run).await?.cloned() {
+        audit_entries(&request, &result)
+            .into_iter()
+            .for_each(|it| work.audit(it.on_run(&run)));
+    }
     request.in_doubt = None;
     request.outcome = Some(RequestOutcome {
         result,
@@ -194,4 +226,32 @@ async fn close(
         work.schedule(Job::Operation(operation));
     }
     Ok(())
+}
+
+/// The approval that meets the policies makes two: its own, and that of the confirmation.
+fn audit_entries(request: &Request, result: &std::result::Result<Decision, Refusal>) -> Vec<Entry> {
+    let action = match (result, request.requested) {
+        _ if request.breaks_glass() => audit::Action::BreakGlass,
+        (Ok(decision), _) => decision.action.into(),
+        (Err(_), RequestedAction::Do(action)) => action.into(),
+        (Err(_), RequestedAction::Stop | RequestedAction::StopUnlessApplying) => {
+            audit::Action::Cancel
+        }
+    };
+    let entry = |action| {
+        Entry::new(action)
+            .by(request.actor())
+            .commented(request.comment.clone())
+    };
+    match result {
+        Ok(decision) => {
+            let tally = decision.approvals.filter(|_| !decision.break_glass);
+            let approval = tally
+                .map(|it| entry(audit::Action::Approve).saying(format_args!("{it} approvals")));
+            let act = (!decision.is_only_an_approval()).then(|| entry(action).saying(decision));
+            approval.into_iter().chain(act).collect()
+        }
+        Err(failure @ Refusal::Failed(_)) => vec![entry(action).failed(failure)],
+        Err(refusal) => vec![entry(action).refused(refusal)],
+    }
 }

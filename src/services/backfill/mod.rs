@@ -9,6 +9,7 @@ use crate::{
     api,
     domain::{
         access::{Permit, rights::Administer},
+        audit::{self, Entry},
         backfill::{Backfill, BackfillState},
         names::{Organization, RunId},
         run::{Observation, Snapshot},
@@ -34,7 +35,7 @@ impl Backfills {
     /// One that has not finished goes on from where it is.
     pub async fn start(
         &self,
-        _: &Permit<Administer>,
+        principal: &Permit<Administer>,
         request: api::BackfillRequest,
     ) -> Result<api::Backfill> {
         let organization = request
@@ -73,6 +74,11 @@ impl Backfills {
         );
         work.tx.save_backfill(&backfill).await?;
         work.tx.add_organizations(&[&organization]).await?;
+        work.audit(
+            Entry::new(audit::Action::Backfill)
+                .by(principal.actor())
+                .on(&organization),
+        );
         work.schedule(Job::Backfill(organization));
         work.commit().await?;
         self.access.begin_listing().await;

@@ -13,6 +13,7 @@ use crate::{
             Permit,
             rights::{Administer, ReadAll},
         },
+        audit::{self, Entry},
         event::Cursor,
         names::SinkName,
         time::TimeExt,
@@ -90,7 +91,7 @@ impl Delivery {
         let (attempt, _) = self
             .attempt(&sink, &event, 1, sink.transport.send(&self.context, &event))
             .await;
-        self.steer(&sink, |stored| {
+        self.steer(principal, "test", &sink, |stored| {
             stored.health.note(&sink.policy, attempt.clone())
         })
         .await?
@@ -107,29 +108,37 @@ impl Delivery {
         let sink = self.find_sink(name)?;
         let why = format!("{} paused it", principal.name);
         finish(
-            self.steer(&sink, |stored| stored.health.paused = Some(why))
-                .await?,
+            self.steer(principal, "pause", &sink, |stored| {
+                stored.health.paused = Some(why)
+            })
+            .await?,
             &sink,
         )
         .await
     }
 
     /// Also ends the wait for the next probe, and that of every retry.
-    pub async fn resume(&self, _: &Permit<Administer>, name: &SinkName) -> Result<api::Sink> {
+    pub async fn resume(
+        &self,
+        principal: &Permit<Administer>,
+        name: &SinkName,
+    ) -> Result<api::Sink> {
         let sink = self.find_sink(name)?;
-        let mut work = self.steer(&sink, |stored| stored.health.resume()).await?;
+        let mut work = self
+            .steer(principal, "resume", &sink, |stored| stored.health.resume())
+            .await?;
         work.tx.hasten_deliveries(name).await?;
         finish(work, &sink).await
     }
 
     pub async fn redrive(
         &self,
-        _: &Permit<Administer>,
+        principal: &Permit<Administer>,
         name: &SinkName,
         letters: api::Letters,
     ) -> Result<api::Counted> {
         let sink = self.find_sink(name)?;
-        let mut work = self.steer(&sink, |_| {}).await?;
+        let mut work = self.steer(principal, "redrive", &sink, |_| {}).await?;
         let dead_letters = work.tx.redrive(name, chosen(&letters)?).await?;
         work.commit().await?;
         Ok(api::Counted { dead_letters })
@@ -137,14 +146,14 @@ impl Delivery {
 
     pub async fn dismiss(
         &self,
-        _: &Permit<Administer>,
+        principal: &Permit<Administer>,
         name: &SinkName,
         letters: api::Letters,
     ) -> Result<api::Counted> {
-        self.find_sink(name)?;
-        let mut tx = self.runtime.store.write().await?;
-        let dead_letters = tx.dismiss(name, chosen(&letters)?).await?;
-        tx.commit().await?;
+        let sink = self.find_sink(name)?;
+        let mut work = self.steer(principal, "dismiss", &sink, |_| {}).await?;
+        let dead_letters = work.tx.dismiss(name, chosen(&letters)?).await?;
+        work.commit().await?;
         tracing::info!(sink = %name, dead_letters, "dismissed dead letters");
         Ok(api::Counted { dead_letters })
     }
@@ -152,7 +161,7 @@ impl Delivery {
     /// It only ever goes back, so that nothing is skipped.
     pub async fn replay(
         &self,
-        _: &Permit<Administer>,
+        principal: &Permit<Administer>,
         name: &SinkName,
         replay: api::Replay,
     ) -> Result<api::Sink> {
@@ -167,7 +176,9 @@ impl Delivery {
             }
         };
         let mut work = self
-            .steer(&sink, |stored| stored.read_to = stored.read_to.min(asked))
+            .steer(principal, "replay", &sink, |stored| {
+                stored.read_to = stored.read_to.min(asked)
+            })
             .await?;
         let bounds = work.tx.log_bounds().await?;
         if asked < bounds.pruned {
@@ -205,6 +216,8 @@ impl Delivery {
     /// Returns the transaction for the caller to add to and commit, which wakes the pump.
     async fn steer(
         &self,
+        principal: &Permit<Administer>,
+        verb: &str,
         sink: &Sink,
         edit: impl FnOnce(&mut StoredSink),
     ) -> Result<UnitOfWork<'_>> {
@@ -217,6 +230,12 @@ impl Delivery {
         edit(&mut stored);
         work.tx.save_sink(&sink.name, &stored).await?;
         work.wake(sink.subject());
+        work.audit(
+            Entry::new(audit::Action::SteerSink)
+                .by(principal.actor())
+                .on(&sink.name)
+                .saying(verb),
+        );
         Ok(work)
     }
 }

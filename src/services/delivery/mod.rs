@@ -97,10 +97,9 @@ impl Delivery {
         }
     }
 
-    /// Replaces the sinks, or fails and changes nothing.
-    pub async fn load(&self, sinks: Vec<Sink>) -> Result<()> {
+    /// Commits `work` and replaces the sinks, or fails and does neither.
+    pub async fn load(&self, sinks: Vec<Sink>, mut work: UnitOfWork<'_>) -> Result<()> {
         let sinks = Vec::from_iter(sinks.into_iter().map(Arc::new));
-        let mut work = self.runtime.begin().await?;
         keep_sinks(&mut work, &sinks).await?;
         for sink in &sinks {
             work.schedule(Job::Sink(sink.name.clone()));

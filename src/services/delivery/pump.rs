@@ -172,7 +172,11 @@ impl Pump<'_> {
     }
 
     async fn take_page(&mut self, after: Cursor, last: Cursor) -> Result<()> {
-        let (mut reader, all) = (self.runtime.store.read(), EventFilter::default());
+        let mut reader = self.runtime.store.read();
+        let all = EventFilter {
+            with_audit: true,
+            ..EventFilter::default()
+        };
         let (mut events, through) = reader.events(&all, after, last, PAGE.into()).await?;
         events.retain(|event| {
             let place = place_of(&event.data);

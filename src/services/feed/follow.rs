@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 use tokio::sync::broadcast;
 
-use super::{Feed, filter};
+use super::{Feed, audit, filter};
 use crate::{
     api::{self, After},
     domain::{
@@ -15,7 +15,7 @@ use crate::{
         names::Workspace,
         selector::{Place, Verdict},
     },
-    runtime::{Error, Result},
+    runtime::{AUDIT_LOG, Error, Result},
     store::{EventFilter, PageSize},
 };
 
@@ -148,8 +148,9 @@ struct Follower {
 impl Follower {
     async fn next(&mut self) -> Result<Vec<Arc<Message>>> {
         loop {
+            // Boxed, so that an idle stream keeps no room for a query.
             let messages = match self.is_behind {
-                // Boxed, so that an idle stream keeps no room for a query.
+                _ if audit::is_asked_for(&self.query) => Box::pin(self.read_audit()).await?,
                 true => Box::pin(self.read_alone()).await?,
                 false => self.take_shared().await,
             };
@@ -169,6 +170,17 @@ impl Follower {
             .await?;
         (self.read_to, self.is_behind) = (page.next, page.more);
         page.events.into_iter().map(Message::of).collect()
+    }
+
+    /// Waits for the next entry if there is nothing new.
+    async fn read_audit(&mut self) -> Result<Vec<Arc<Message>>> {
+        let runtime = self.feed.runtime.clone();
+        let mut grew = runtime.wakeups.subscribe(AUDIT_LOG);
+        let messages = self.read_alone().await?;
+        if messages.is_empty() && !self.is_behind {
+            grew.woken().await;
+        }
+        Ok(messages)
     }
 
     async fn take_shared(&mut self) -> Vec<Arc<Message>> {

@@ -1,5 +1,6 @@
 //! Reading the event log, by the page or as it grows.
 
+mod audit;
 mod follow;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::{
         event::Cursor,
     },
     runtime::{Error, Result, Runtime},
-    store::{EventFilter, MAX_PAGE_BYTES, PageSize, StoredEvent},
+    store::{EventFilter, MAX_PAGE_BYTES, PageSize, Reader, StoredEvent},
 };
 
 /// A reader this close to the end of the log costs too little to wait for a turn to scan.
@@ -55,9 +56,13 @@ impl Feed {
         bytes: usize,
     ) -> Result<api::EventPage> {
         let rows = page_size(query.limit, 1000)?;
-        let filter = filter(principal, query);
+        let (filter, of_audit) = (filter(principal, query), audit::filter(principal, query)?);
+        let bounds_now = async |reader: &mut Reader| match of_audit {
+            Some(_) => reader.audit_bounds().await,
+            None => reader.log_bounds().await,
+        };
         let mut reader = self.runtime.store.read();
-        let bounds = reader.log_bounds().await?;
+        let bounds = bounds_now(&mut reader).await?;
         let after = match query.after {
             None => bounds.pruned,
             Some(After::Now) => bounds.last,
@@ -80,16 +85,18 @@ impl Feed {
         if bounds.last.0 - after.0 > NEARLY_CAUGHT_UP {
             reader = self.runtime.store.scan().await?;
         }
-        let (events, next) = reader
-            .events(&filter, after, bounds.last, PageSize { rows, bytes })
-            .await?;
+        let size = PageSize { rows, bytes };
+        let (events, next) = match &of_audit {
+            Some(filter) => audit::events(&mut reader, filter, after, bounds.last, size).await?,
+            None => reader.events(&filter, after, bounds.last, size).await?,
+        };
         // The log has no gaps, so only a page that starts later can have lost events to
         // retention. That may have run since the bounds were read.
         let follows_on = events
             .first()
             .is_some_and(|first| first.cursor == Cursor(after.0 + 1));
         if query.after.is_some() && !follows_on {
-            let pruned = reader.log_bounds().await?.pruned;
+            let pruned = bounds_now(&mut reader).await?.pruned;
             if after < pruned {
                 return Err(Error::CursorTooOld {
                     asked: after,
@@ -126,5 +133,6 @@ fn filter(principal: &Permit<Read>, query: &api::EventsQuery) -> EventFilter {
     EventFilter {
         workspaces: principal.asking(query.selector()),
         types: query.types.0.clone(),
+        with_audit: false,
     }
 }

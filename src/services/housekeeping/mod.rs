@@ -14,12 +14,14 @@ const BATCH: usize = 500;
 pub struct Housekeeping {
     pub runtime: Arc<Runtime>,
     pub delivery: Arc<Delivery>,
+    pub audit_retention: Duration,
 }
 
 impl Housekeeping {
     pub async fn apply_retention(&self) -> Done {
         let (runtime, retention) = (&self.runtime, self.runtime.rules.retention);
-        let interval = (retention / 4).clamp(Duration::from_millis(100), Duration::from_mins(10));
+        let interval = (retention.min(self.audit_retention) / 4)
+            .clamp(Duration::from_millis(100), Duration::from_mins(10));
         let mut work = runtime.begin().await?;
         let (now, before) = (work.now, work.now.minus(retention));
         self.delivery.keep_sinks(&mut work).await?;
@@ -27,6 +29,7 @@ impl Housekeeping {
         work.tx.prune_workspaces(before).await?;
         work.tx.prune_tallies(now).await?;
         work.tx.prune_samples(before).await?;
+        work.tx.prune_freezes(before).await?;
         work.commit().await?;
         loop {
             let mut tx = runtime.store.write().await?;
@@ -38,6 +41,8 @@ impl Housekeeping {
                 tx.prune_applies(before, BATCH).await?,
                 tx.prune_requests(now.minus(REPLAY_TIME), BATCH).await?,
                 tx.prune_expired(now, BATCH).await?,
+                tx.prune_audit(now.minus(self.audit_retention), BATCH)
+                    .await?,
             ];
             let has_more_rollouts = tx.prune_rollout(before).await?
                 || tx.expire_variables(now.minus(VARIABLES_LIFETIME)).await?;

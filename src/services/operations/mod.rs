@@ -26,6 +26,7 @@ use crate::{
             Permit, Principal,
             rights::{Operate, Read},
         },
+        audit::{self, Entry},
         event::EventType,
         names::OperationId,
         operation::{Cancellation, Operation, Reason},
@@ -200,11 +201,11 @@ impl Operations {
                 operation.state
             )));
         }
-        let cancellation = Cancellation {
-            by: principal.name.clone(),
-            via: principal.via,
-            comment,
-        };
+        let entry = Entry::new(audit::Action::Cancel)
+            .by(principal.actor())
+            .on(id);
+        work.audit(entry.within(&operation.place).commented(comment.clone()));
+        let cancellation = Cancellation::new(principal, comment);
         cancel(&mut work, &mut operation, cancellation).await?;
         let answer = describe(&mut work.tx, principal, &operation).await?;
         work.commit().await?;

@@ -5,6 +5,7 @@ use crate::{
     api,
     domain::{
         access::{Actor, Permit, Principal, authorize, rights::Start},
+        audit::{self, Entry},
         names::{OperationId, RolloutId, RunId, WorkspaceIdentity, WorkspaceRef},
         operation::{Admission, Kind, Operation, Spec},
         run::Observation,
@@ -196,6 +197,7 @@ pub(in crate::services) async fn admit(
             _ => admission == Admission::Joined,
         };
         if admission == Admission::Joined {
+            work.audit(audit_entry(&last, by, rollout, "joined"));
             last.add_requester(by, rollout);
             work.tx.update_operation(&last).await?;
         }
@@ -216,6 +218,7 @@ pub(in crate::services) async fn admit(
     }
     let mut operation = Operation::new(new_id(work)?, place, spec, by, work.now);
     operation.add_requester(by, rollout);
+    work.audit(audit_entry(&operation, by, rollout, "started"));
     add(work, &operation).await?;
     Ok((operation, Admission::Created))
 }
@@ -232,6 +235,12 @@ pub(in crate::services) async fn adopt(
     operation.add_requester(by, Some(rollout));
     // The run stays its author's, so canceling the rollout leaves it alone.
     operation.add_requester(by, None);
+    work.audit(audit_entry(
+        &operation,
+        by,
+        Some(rollout),
+        &format!("adopted {run} as"),
+    ));
     work.observe(run, Observation::Adopted(operation.id.clone()))
         .await?;
     add(work, &operation).await?;
@@ -243,6 +252,27 @@ async fn add(work: &mut UnitOfWork<'_>, operation: &Operation) -> Result<()> {
     announce(work, operation, &[])?;
     work.schedule(Job::Operation(operation.id.clone()));
     Ok(())
+}
+
+fn audit_entry(
+    operation: &Operation,
+    by: &Actor,
+    rollout: Option<&RolloutId>,
+    verb: &str,
+) -> Entry {
+    let spec = &operation.spec;
+    let notes = [
+        Some(format!("{verb} this {}", spec.kind)),
+        rollout.map(|it| format!("a step of {it}")),
+        spec.confirms_itself()
+            .then(|| "to be confirmed by itself".to_owned()),
+        spec.configuration.as_ref().map(|it| format!("with {it}")),
+    ];
+    let entry = Entry::new(audit::Action::Start)
+        .by(by.clone())
+        .on(&operation.id)
+        .within(&operation.place);
+    entry.saying(Vec::from_iter(notes.into_iter().flatten()).join(", "))
 }
 
 fn no_workspace(workspace: &WorkspaceRef) -> Error {

@@ -3,7 +3,7 @@
 use super::Operations;
 use crate::{
     domain::{
-        access::{Actor, Permit, Principal, Scope, authorize, rights::CreateRun},
+        access::{Permit, Principal, Scope, authorize, rights::CreateRun},
         names::WorkspaceRef,
         operation::{Kind, Marker, Operation, Report, Task},
         run::{Run, Snapshot},
@@ -118,13 +118,19 @@ impl Operations {
         session: Session<'_>,
         operation: &Operation,
     ) -> Result<Option<Permit<CreateRun>>> {
-        // Somebody in Slack, or a token that has been removed, has no workspace limit to check.
-        let unlimited = |by: Actor| Principal::new(by.name, by.via, []);
-        let principal = |by: Actor| self.access.token_of(&by).unwrap_or_else(|| unlimited(by));
         // Without `approve` it still plans, and then waits for a person.
         let needed = || operation.spec.scopes().filter(|it| *it != Scope::Approve);
-        let narrowed = |by| needed().fold(principal(by), Principal::narrowed_to);
-        let principals = Vec::from_iter(operation.requesters().map(narrowed));
+        let mut principals = Vec::new();
+        for by in operation.requesters() {
+            let current = self
+                .access
+                .principal_of(&mut self.runtime.store.read(), &by)
+                .await;
+            let current = current.map_err(|error| tfe::Error::Unavailable(error.to_string()))?;
+            // Somebody in Slack, a token that has been removed or a sign-in that has ended has no workspace limit to check.
+            let principal = current.unwrap_or_else(|| Principal::new(by.name, by.via, []));
+            principals.push(needed().fold(principal, Principal::narrowed_to));
+        }
         let mut right = CreateRun(Place::named(
             &operation.place.workspace,
             &operation.place.id,

@@ -9,10 +9,11 @@ use crate::{
     api,
     domain::{
         access::{Permit, rights},
+        audit::{self, Entry},
         names::ConfigurationId,
         operation::bypass_warning,
     },
-    runtime::{Error, REPLAY_TIME, Result},
+    runtime::{Error, REPLAY_TIME, Result, UnitOfWork},
     services::serving::with_tfe_timeout,
     store::Upload,
     tfe::{Found, Priority},
@@ -70,24 +71,36 @@ impl Operations {
         let (id, mut hasher) = (upload.id.clone(), Sha256::new());
         // First, so that no archive can be applied without the warning.
         if bypassed.is_some() {
-            self.save_upload(&id, None, &bypassed).await?;
+            self.save_upload(&id, None, &bypassed)
+                .await?
+                .commit()
+                .await?;
         }
         upload
             .send(length, pieces.inspect_ok(|piece| hasher.update(piece)))
             .await?
             .map_err(Error::from)?;
         let digest = hex::encode(hasher.finalize());
-        self.save_upload(&id, Some(digest), &bypassed).await?;
+        let entry = Entry::new(audit::Action::Upload)
+            .by(principal.actor())
+            .on(&id)
+            .within(&place);
+        let mut work = self
+            .save_upload(&id, Some(digest.clone()), &bypassed)
+            .await?;
+        work.audit(entry.saying(format_args!("an archive with the SHA-256 {digest}")));
+        work.commit().await?;
         tracing::info!(workspace = %place.workspace, configuration = %id, "uploaded a configuration");
         Ok(api::Uploaded { id })
     }
 
+    /// Returns the transaction for the caller to commit.
     async fn save_upload(
         &self,
         id: &ConfigurationId,
         digest: Option<String>,
         bypassed: &Option<String>,
-    ) -> Result<()> {
+    ) -> Result<UnitOfWork<'_>> {
         let until = self
             .runtime
             .after(self.runtime.rules.retention.max(REPLAY_TIME));
@@ -95,8 +108,8 @@ impl Operations {
             digest,
             bypassed_repository: bypassed.clone(),
         };
-        let mut tx = self.runtime.store.write().await?;
-        tx.save_upload(id, upload, until).await?;
-        Ok(tx.commit().await?)
+        let mut work = self.runtime.begin().await?;
+        work.tx.save_upload(id, upload, until).await?;
+        Ok(work)
     }
 }

@@ -160,7 +160,7 @@ impl Reports {
         self.read_report(run, self.timeout, Priority::Idle).await
     }
 
-    async fn read_report(
+    pub(in crate::services) async fn read_report(
         &self,
         mut run: Run,
         time: Duration,

@@ -30,6 +30,7 @@ use crate::{
             Permit, Principal,
             rights::{Operate, Read, Start},
         },
+        audit::{self, Entry},
         event::EventType,
         names::RolloutId,
         operation::{Cancellation, State},
@@ -141,6 +142,14 @@ impl Rollouts {
             &answer,
         )?;
         work.schedule(Job::Rollout(rollout.head.id.clone()));
+        let entry = Entry::new(audit::Action::Start)
+            .by(principal.actor())
+            .on(&rollout.head.id);
+        work.audit(entry.saying(format_args!(
+            "started this {} of {}",
+            rollout.head.kind,
+            api::text::counted(rollout.steps.len(), "workspace")
+        )));
         replay.save(&mut work, &answer).await?;
         work.commit().await?;
         Ok(answer)
@@ -277,8 +286,13 @@ impl Rollouts {
         }
         let mut before = rollout.before();
         if rollout.head.cancellation.is_none() {
-            let (by, via) = (principal.name.clone(), principal.via);
-            rollout.head.cancellation = Some(Cancellation { by, via, comment });
+            work.audit(
+                Entry::new(audit::Action::Cancel)
+                    .by(principal.actor())
+                    .on(id)
+                    .commented(comment.clone()),
+            );
+            rollout.head.cancellation = Some(Cancellation::new(principal, comment));
             work.tx.unfollow_steps(id).await?;
         }
         // Here as well as in the job, so that no step is confirmed after this is acknowledged.

@@ -7,6 +7,7 @@ use crate::{
     api,
     domain::{
         access::{Permit, Principal, rights::Operate},
+        audit::{self, Entry},
         names::{RolloutId, RunId},
         rollout::{MAX_STEPS, Options, Rollout, Step, StepState},
         run::Run,
@@ -55,6 +56,11 @@ impl Rollouts {
             )));
         }
         rollout.resume(principal.actor());
+        work.audit(
+            Entry::new(audit::Action::Resume)
+                .by(principal.actor())
+                .on(id),
+        );
         let used =
             |rollout: &Rollout| BTreeSet::from_iter(pending(rollout).map(|step| step.options));
         let mut options = work.tx.rollout_options(id, used(&rollout)).await?;

@@ -140,6 +140,7 @@ pub async fn the_filter_of_a_stream_agrees_with_that_of_a_page(location: &Locati
             ("zürich", "runbell.run.updated"),
         ] {
             let filter = EventFilter {
+                with_audit: false,
                 workspaces: WorkspaceFilter {
                     asked: Selector {
                         organizations: Vec::from_iter(organization.parse().ok()),

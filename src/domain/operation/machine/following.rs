@@ -7,6 +7,7 @@ use crate::domain::{
     action::{Action, RequestedAction},
     names::RunId,
     operation::{Kind, Proof, Reason, Stage, Task},
+    policy::Review,
     run::Run,
     status::Phase,
     time::doubled,
@@ -41,8 +42,8 @@ impl Machine<'_> {
             self.enter(Stage::Collecting(Reason::PlanFinished));
             return GO_ON;
         }
-        let is_due = run.needs_person() && run.phase == Phase::NeedsConfirmation;
-        if is_due && self.operation.spec.confirms_itself() && self.operation.held.is_none() {
+        let is_due = run.needs_confirmation();
+        if is_due && self.may_confirm(run) {
             let refusal = self.ensure_requested(
                 run,
                 RequestedAction::Do(Action::Confirm),
@@ -50,14 +51,19 @@ impl Machine<'_> {
             );
             self.operation.held = refusal.map(|refusal| refusal.to_string());
         }
-        self.operation.detail = match (run.phase, &self.operation.held) {
+        self.operation.detail = match (
+            run.phase,
+            &self.operation.held,
+            run.review().and_then(Review::hold),
+        ) {
             _ if !self.waits_for_a_person(run) => self
                 .last_failure(run)
                 .filter(|_| is_due)
                 .map(|why| format!("cannot confirm the run yet: {why}")),
-            (Phase::NeedsOverride, _) => Some("a failed check needs an override".to_owned()),
-            (_, Some(why)) => Some(format!("the plan needs a confirmation, because {why}")),
-            (_, None) => Some("the plan needs a confirmation".to_owned()),
+            (Phase::NeedsOverride, ..) => Some("a failed check needs an override".to_owned()),
+            (.., Some(hold)) => Some(hold),
+            (_, Some(why), _) => Some(format!("the plan needs a confirmation, because {why}")),
+            (_, None, _) => Some("the plan needs a confirmation".to_owned()),
         };
         REST
     }

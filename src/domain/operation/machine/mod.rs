@@ -118,10 +118,15 @@ impl<'a> Machine<'a> {
     }
 
     fn waits_for_a_person(&self, run: &Run) -> bool {
-        let confirms = self.operation.spec.confirms_itself() && self.operation.held.is_none();
         run.needs_person()
             && self.peek_stop().is_none()
-            && (run.phase == Phase::NeedsOverride || !confirms)
+            && (run.phase == Phase::NeedsOverride || !self.may_confirm(run))
+    }
+
+    fn may_confirm(&self, run: &Run) -> bool {
+        self.operation.spec.confirms_itself()
+            && self.operation.held.is_none()
+            && run.review().is_none_or(|it| it.terms.are_empty())
     }
 
     fn run(&self) -> Option<&'a Run> {

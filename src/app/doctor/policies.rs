@@ -1,0 +1,63 @@
+//! Where an apply can go around the policies.
+
+use super::{Finding, terraform::about};
+use crate::{
+    domain::{names::Organization, policy::Policy},
+    runtime::Result,
+    tfe::{Found, Session},
+};
+
+const CHECK: &str = "policies";
+
+pub async fn check(
+    session: Session<'_>,
+    organization: &Organization,
+    policies: &[Policy],
+    chosen: &[Found],
+) -> Result<Vec<Finding>> {
+    let needs_labels = chosen
+        .iter()
+        .any(|found| policies.iter().any(|it| it.needs_labels(&found.to_place())));
+    let mut covered = match needs_labels {
+        true => session.workspaces(organization, true).await?,
+        false => chosen.to_vec(),
+    };
+    covered.retain(|found| {
+        chosen.iter().any(|it| it.place.id == found.place.id)
+            && policies.iter().any(|it| it.may_cover(&found.to_place()))
+    });
+    let names = |is_it: fn(&Found) -> bool| {
+        Vec::from_iter(
+            covered
+                .iter()
+                .filter(|it| is_it(it))
+                .map(|it| it.place.workspace.clone()),
+        )
+    };
+    let findings = [
+        about(names(|it| it.auto_applies && !it.is_local), |which| {
+            Finding::warning(
+                CHECK,
+                format!("auto-apply goes around them in {which}"),
+                "turn it off there, also for run triggers",
+            )
+        }),
+        about(names(|it| it.is_local), |which| {
+            Finding::warning(
+                CHECK,
+                format!("local execution goes around them, unseen, in {which}"),
+                "use remote or agent execution",
+            )
+        }),
+        // An organization's owners always have that right, so there is no workspace to leave out.
+        about(names(|_| true), |which| {
+            let fix = "leave the right to apply there to runbell's team and the owners; runbell records the rest as bypasses";
+            Finding::warning(
+                CHECK,
+                format!("whoever may apply in TFE can go around them in {which}"),
+                fix,
+            )
+        }),
+    ];
+    Ok(findings.into_iter().flatten().collect())
+}
