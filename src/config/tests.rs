@@ -112,6 +112,12 @@ fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
         format!("[[sinks]]\nname = 'a'\nkind = '{kind}'\nurl = 'https://x/hunter2'\n{rest}\n")
     };
     let slack = |rest| format!("[slack]\nbot_token = 'hunter2'\napp_token = 'hunter2'\n{rest}");
+    let oidc = |rest: &str| {
+        format!(
+            "public_url = 'https://r'\n[auth.oidc]\nissuer = 'https://i'\nclient_id = 7\nclient_secret = 'hunter2'\n{rest}\n"
+        )
+    };
+    let policy = |rest: &str| format!("[[policies]]\nname = 'p'\n{rest}\n");
     let key = "secret = 'whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8='\n";
     let errors = [
         "listen = '8640'",
@@ -159,6 +165,23 @@ fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
         &slack("approvers = [{ scopes = 'approve' }]"),
         &sink("nats", ""),
         &sink("nats", "subject_prefix = 'a.*'").replace("https", "nats"),
+        &oidc("").replace("https://i", "http://i"),
+        &oidc("").replace("https://r", "http://r"),
+        &format!("hooks_listen = '0.0.0.0:1'\n{}", oidc("")),
+        &oidc("session_lifetime = '30d'"),
+        &oidc("[[grants]]\ngroups = []\nscopes = 'read'"),
+        &oidc("[[grants]]\ngroups = '*'\nscopes = 'read'"),
+        &oidc("[[grants]]\ngroups = 'sre'\nissuer = 'github'\nscopes = 'read'"),
+        "grants = [{ groups = 'sre', scopes = 'read' }]",
+        "people = [{ name = 'a', tfe = 'x' }, { name = 'b', tfe = '@X' }]",
+        "people = [{ name = 'a', sso = 'b' }, { name = 'B' }]",
+        "people = [{ name = 'a', slack = 'C0123' }]",
+        &policy("").repeat(2),
+        &policy("approvals = -1"),
+        &policy("approvers = 2"),
+        &policy("if = 'event.type == \"x\"'"),
+        &policy("freezes = [{ from = 2026-12-20T00:00:00 }]"),
+        &policy("freezes = [{ from = 2026-12-20, until = 2027-01-04, zone = 'UTC' }]"),
     ]
     .map(|text| load(text, &[SECRET]).unwrap_err().to_string())
     .join("\n");

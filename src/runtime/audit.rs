@@ -1,5 +1,7 @@
 //! Writing the audit log, in the transaction that has the effect.
 
+use jiff::Timestamp;
+
 use super::{Result, UnitOfWork};
 use crate::{
     api::AuditEntry,
@@ -20,7 +22,9 @@ impl UnitOfWork<'_> {
             return Ok(());
         }
         let entries = std::mem::take(&mut self.audit);
-        let cursors = self.tx.append_audit(&entries, self.now).await?;
+        // As it is stored, so that an entry has the same time wherever it is read.
+        let now = Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now);
+        let cursors = self.tx.append_audit(&entries, now).await?;
         self.wake(AUDIT_LOG);
         // Otherwise they stay out, so that the event log's readers see no gaps.
         if self.runtime.interests().audit_events {
@@ -31,9 +35,7 @@ impl UnitOfWork<'_> {
                     subject: AuditEntry::EVENT_SUBJECT.to_owned(),
                     workspace: entry.workspace.clone(),
                     workspace_id: entry.workspace_id.clone(),
-                    data: serde_json::value::to_raw_value(&AuditEntry::new(
-                        cursor, self.now, entry,
-                    ))?,
+                    data: serde_json::value::to_raw_value(&AuditEntry::new(cursor, now, entry))?,
                 });
             }
         }

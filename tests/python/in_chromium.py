@@ -7,8 +7,10 @@ Each line that it prints asks its caller to do something, and it waits for a lin
 
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 MESSAGE = "<script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
 
@@ -55,16 +57,22 @@ def use(page: Page, address: str, token: str) -> None:
     expect(page.get_by_label("API token")).to_be_visible()
 
 
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    """It can reach nothing but loopback."""
+    program = shutil.which("chromium")
+    assert program, "there is no chromium on the PATH"
+    expect.set_options(timeout=40_000)
+    rules = "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=[f"--host-resolver-rules={rules}"]
+        )
+
+
 def main() -> None:
     address, token = sys.argv[1:]
-    chromium = shutil.which("chromium")
-    assert chromium, "there is no chromium on the PATH"
-    expect.set_options(timeout=40_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium,
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
+    with chromium() as browser:
         page, errors = browser.new_page(), []
         page.on("pageerror", lambda error: errors.append(error.message))
         page.on("console", lambda message: errors.append(message.text))

@@ -20,15 +20,17 @@ const MAX_ROUNDS: usize = 150;
 
 /// Everything, as TFE has it and as the service has it.
 pub struct Outcome {
-    in_tfe: Vec<sim::Run>,
+    pub in_tfe: Vec<sim::Run>,
     webhooks: Vec<sim::Delivery>,
     lost_webhooks: Vec<String>,
-    has_stalled_a_write: bool,
+    pub has_stalled_a_write: bool,
+    pub has_policy: bool,
     runs: BTreeMap<String, api::Run>,
-    operations: Vec<api::Operation>,
+    pub operations: Vec<api::Operation>,
     rollouts: Vec<api::Rollout>,
     pub events: Vec<api::Event>,
-    history: History,
+    audit: Vec<api::AuditEntry>,
+    pub history: History,
 }
 
 impl Outcome {
@@ -77,7 +79,7 @@ impl Outcome {
             in_tfe: sim.runs(),
             webhooks: sim.webhooks(),
             has_stalled_a_write: schedule.cluster.chaos.has_stalled_a_write.load(Relaxed),
-
+            has_policy: schedule.has_policy,
             runs,
             rollouts,
             operations: schedule
@@ -88,6 +90,10 @@ impl Outcome {
                 .get::<api::EventPage>("/v1/events?limit=1000")
                 .await?
                 .events,
+            audit: schedule
+                .get::<api::AuditPage>("/v1/audit?limit=1000")
+                .await?
+                .entries,
             lost_webhooks: schedule.cluster.lost_webhooks.lock().unwrap().clone(),
             history: std::mem::take(&mut schedule.history()),
         })
@@ -99,6 +105,8 @@ impl Outcome {
         self.every_run_ends_as_in_tfe()?;
         self.nothing_is_done_twice()?;
         self.nothing_is_approved_without_the_right()?;
+        self.nothing_is_confirmed_without_its_policies_met()?;
+        self.every_action_is_audited()?;
         self.success_is_real_and_in_order()?;
         self.each_report_comes_once_and_is_true()?;
         self.no_guarded_resource_is_changed_unseen()?;
@@ -205,7 +213,7 @@ impl Outcome {
             .history
             .requests
             .iter()
-            .filter(|it| it.status == Some(202))
+            .filter(|it| it.status == Some(202) && !it.is_only_an_approval)
         {
             let (run, comment) = (request.run, &request.comment);
             let decisions = &self.runs[&run.to_string()].decisions;
@@ -218,6 +226,45 @@ impl Outcome {
             ensure!(
                 self.times_done(comment) > 0,
                 "{comment} was answered 202, and TFE never took it"
+            );
+        }
+        Ok(())
+    }
+
+    fn every_action_is_audited(&self) -> Result<()> {
+        let done = Vec::from_iter(
+            self.audit
+                .iter()
+                .filter(|it| it.result == api::AuditResult::Ok),
+        );
+        for request in self
+            .history
+            .requests
+            .iter()
+            .filter(|it| it.status == Some(202))
+        {
+            let is_it = |it: &&api::AuditEntry| it.comment.as_ref() == Some(&request.comment);
+            ensure!(
+                done.iter().any(is_it),
+                "{} has no entry in the audit log",
+                request.comment
+            );
+        }
+        for (id, run) in &self.runs {
+            let is_action = |it: &&&api::AuditEntry| {
+                it.subject.as_ref() == Some(id)
+                    && it.action.to_string().parse::<api::Action>().is_ok()
+            };
+            let (entries, decisions) = (
+                done.iter().filter(is_action).count(),
+                run.decisions
+                    .iter()
+                    .filter(|it| it.via != api::Via::Tfe)
+                    .count(),
+            );
+            ensure!(
+                entries == decisions,
+                "{id} has {decisions} decisions and {entries} entries"
             );
         }
         Ok(())
@@ -409,7 +456,12 @@ impl Outcome {
     }
 
     /// At any moment from `from` to `to`.
-    fn was_called_dev(&self, workspace: sim::WorkspaceId, from: Timestamp, to: Timestamp) -> bool {
+    pub fn was_called_dev(
+        &self,
+        workspace: sim::WorkspaceId,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> bool {
         let names = Vec::from_iter(
             self.history
                 .names
@@ -422,7 +474,7 @@ impl Outcome {
 }
 
 /// The actions that runbell took on the run.
-fn ours(run: &sim::Run) -> impl Iterator<Item = &sim::RunEvent> {
+pub fn ours(run: &sim::Run) -> impl Iterator<Item = &sim::RunEvent> {
     run.events
         .iter()
         .filter(|it| it.action.is_some() && it.actor == "release-bot")

@@ -7,6 +7,7 @@
 
 pub mod chaos;
 mod cluster;
+mod governance;
 mod invariants;
 mod log;
 mod network;

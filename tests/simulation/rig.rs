@@ -10,6 +10,8 @@ mod hook;
 pub mod one_run;
 #[path = "../it/support/operations.rs"]
 mod operations;
+#[path = "../it/support/people.rs"]
+pub mod people;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -14,6 +14,7 @@ use tokio::{task::JoinSet, time::sleep};
 use super::{
     chaos::{Chaos, Faults},
     cluster::{Cluster, Launch, request},
+    governance::{self, Governance},
     rig::{Reply, SECRET},
 };
 use crate::{
@@ -31,19 +32,25 @@ const SECOND: Duration = Duration::from_secs(1);
 const STEPS: usize = 18;
 const WORKSPACES: usize = 4;
 /// Longer than the service keeps a caller waiting for TFE.
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Every operation guards it.
 pub const PROTECTED: &str = "aws_db_instance.main";
 
 const TOKENS: &str = r#"[
-    { name = "root", token = "root-token", scopes = ["admin"] },
+    { name = "root", token = "root-token", scopes = ["admin"], person = "lead" },
+    { name = "root-phone", token = "root-phone-token", scopes = ["admin"], person = "lead" },
+    { name = "root-2", token = "root-2-token", scopes = ["admin"], person = "second" },
+    { name = "root-3", token = "root-3-token", scopes = ["admin"], person = "third" },
+    { name = "root-author", token = "root-author-token", scopes = ["admin"], person = "author" },
+    { name = "root-machine", token = "root-machine-token", scopes = ["admin"] },
     { name = "dev", token = "dev-token", scopes = ["read", "operate", "approve", "override"], workspaces = ["acme/dev-*"] },
     { name = "operator", token = "operator-token", scopes = ["read", "operate"] },
 ]"#;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("TOKENS", TOKENS),
+    ("PEOPLE", governance::PEOPLE),
     ("TFE__WEBHOOK_SECRETS", SECRET),
     ("TFE__TOKEN", "sim-token"),
     ("TFE__TIMEOUT", "4s"),
@@ -70,22 +77,29 @@ pub struct History {
     pub consumed: Vec<api::Event>,
     /// To the sink, repeats included.
     pub delivered: Vec<api::Event>,
+    pub governance: Governance,
 }
 
 pub struct ActionRequest {
     pub run: sim::RunId,
+    pub token: &'static str,
+    pub action: Action,
     /// No two requests have the same.
     pub comment: String,
     pub sent_at: Timestamp,
+    pub answered_at: Timestamp,
     pub status: Option<u16>,
     /// The answer said that it had no effect.
     pub is_refused: bool,
+    /// The answer said that more approvals are needed.
+    pub is_only_an_approval: bool,
 }
 
 pub struct Schedule {
     pub cluster: Arc<Cluster>,
     pub has_sweep: bool,
-    chaos: Arc<Chaos>,
+    pub has_policy: bool,
+    pub chaos: Arc<Chaos>,
     replicas: usize,
     workspaces: Vec<sim::WorkspaceId>,
     history: Arc<Mutex<History>>,
@@ -120,6 +134,7 @@ impl Schedule {
         let schedule = Arc::new(Self {
             cluster,
             has_sweep: chaos.chance(0.5),
+            has_policy: chaos.chance(0.5),
             replicas: chaos.one_of([2, 3]),
             chaos,
             workspaces: history.names.iter().map(|it| it.0).collect(),
@@ -176,7 +191,7 @@ impl Schedule {
 
     async fn step(self: Arc<Self>, number: usize) {
         let replica = self.chaos.number() as usize % self.replicas;
-        match self.chaos.number() % 20 {
+        match self.chaos.number() % 23 {
             0..=2 => self.start_run_in_tfe(),
             3..=6 => self.start_operation(number).await,
             7..=12 => self.race_decisions(number).await,
@@ -189,6 +204,8 @@ impl Schedule {
                 tracing::info!(replica, ?duration, "SCHEDULE: pause");
                 self.cluster.pause(replica, duration);
             }
+            19 if self.chaos.chance(0.5) => self.freeze(number).await,
+            19..=21 => self.gather_approvals(number).await,
             _ if self.cluster.kill(replica) => {
                 tracing::info!(replica, "SCHEDULE: kill");
                 sleep(self.chaos.up_to(12 * SECOND)).await;
@@ -204,11 +221,19 @@ impl Schedule {
             if self.has_sweep { "25s" } else { "off" },
         );
         let early = ("RECONCILE__NOTICE_WITHIN", self.chaos.one_of(["4s", "off"]));
+        let policies = (
+            "POLICIES",
+            if self.has_policy {
+                governance::POLICIES
+            } else {
+                ""
+            },
+        );
         let launch = || Launch {
             settings: Vec::from_iter(
                 SETTINGS
                     .iter()
-                    .chain([&sweep, &early])
+                    .chain([&sweep, &early, &policies])
                     .map(|it| (it.0.into(), it.1.into())),
             ),
             is_shared: true,
@@ -252,7 +277,7 @@ impl Schedule {
         )])
     }
 
-    fn start_run_in_tfe(&self) {
+    pub fn start_run_in_tfe(&self) {
         let (auto_apply, destroy) = (Some(self.chaos.chance(0.3)), self.chaos.chance(0.2));
         let spec = RunSpec {
             auto_apply,
@@ -373,33 +398,43 @@ impl Schedule {
             if self.chaos.chance(0.2) {
                 return drop(self.cluster.sim.act(run.id, action));
             }
-            let (comment, sent_at) = (
-                format!("request-{number}-{person}."),
-                self.cluster.clock.now(),
-            );
-            let path = format!("/v1/runs/{}/{verb}", run.id);
-            let ask = request(self.any_token(), &path, Some(json!({"comment": comment})));
-            let reply = self.cluster.send(ask, CLIENT_TIMEOUT).await;
-            let is_refusal = |it: &Reply| {
-                (400..500).contains(&it.status) || it.text.contains("nothing was done")
-            };
-            let (is_refused, status) = (
-                reply.as_ref().is_some_and(is_refusal),
-                reply.map(|it| it.status),
-            );
-            self.history().requests.push(ActionRequest {
-                run: run.id,
-                comment,
-                sent_at,
-                status,
-                is_refused,
-            });
+            let comment = format!("request-{number}-{person}.");
+            self.decide(self.any_token(), run.id, (action, verb), comment)
+                .await;
         };
         join_all((0..=self.chaos.number() % 3).map(decide)).await;
     }
 
+    pub async fn decide(
+        &self,
+        token: &'static str,
+        run: sim::RunId,
+        (action, verb): (Action, &str),
+        comment: String,
+    ) {
+        let (path, sent_at) = (format!("/v1/runs/{run}/{verb}"), self.cluster.clock.now());
+        let ask = request(token, &path, Some(json!({"comment": comment})));
+        let reply = self.cluster.send(ask, CLIENT_TIMEOUT).await;
+        let is_refusal =
+            |it: &Reply| (400..500).contains(&it.status) || it.text.contains("nothing was done");
+        let decision = reply
+            .as_ref()
+            .and_then(|it| serde_json::from_str::<api::Decision>(&it.text).ok());
+        self.history().requests.push(ActionRequest {
+            run,
+            token,
+            action,
+            comment,
+            sent_at,
+            answered_at: self.cluster.clock.now(),
+            is_refused: reply.as_ref().is_some_and(is_refusal),
+            is_only_an_approval: decision.is_some_and(|it| it.is_only_an_approval()),
+            status: reply.map(|it| it.status),
+        });
+    }
+
     /// As the commands do: with the same key, until the answer is clear. `None` for a refusal.
-    async fn post_until_answered<T: DeserializeOwned>(
+    pub async fn post_until_answered<T: DeserializeOwned>(
         &self,
         token: &str,
         path: &str,

@@ -86,6 +86,9 @@ fn the_first_seeds_bring_every_kind_of_work_to_success() {
         "operation.succeeded",
         "rollout.succeeded",
         "report.plan",
+        "approval.given",
+        "approval.withdrawn",
+        "policy.bypassed",
     ];
     for seed in DEFAULT_SEEDS {
         for event in play(seed, false).unwrap().events {

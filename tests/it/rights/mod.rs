@@ -1,8 +1,10 @@
 //! Rights go by what a workspace is called now, and by what a token may do now.
 
 mod machines;
+mod policies;
 mod reloads;
 mod renames;
+mod signing_in;
 mod walk;
 
 use std::collections::BTreeSet;

@@ -66,6 +66,7 @@ impl Belongings {
             "runs" => &self.run,
             "operations" => &self.operation,
             "rollouts" => &self.rollout,
+            "freezes" => "fz-1",
             _ => "{id}",
         };
         let fillings = [
@@ -91,6 +92,8 @@ impl Belongings {
                 json!({"steps": [{"workspace": self.workspace}]})
             }
             _ if schema.contains("/BackfillRequest") => json!({"organization": "acme"}),
+            _ if schema.contains("/FreezeRequest") => json!({"reason": "INC-7"}),
+            _ if schema.contains("/Withdrawal") => json!({"person": "dev-1"}),
             _ if schema.contains("/Remark") => json!({"comment": "CHG-1"}),
             _ if schema.contains("/Resume") => json!({"adopt": [self.run]}),
             _ => json!({}),
@@ -262,8 +265,14 @@ async fn walk(limit: &str, settings: &[(&str, &str)]) {
                         &reply.text,
                         if reply.status < 400 { &[] } else { &said },
                     );
+                    // A freeze belongs to no one workspace, so it is refused before it is looked up.
+                    let refusal = if template.starts_with("/v1/freezes") {
+                        403
+                    } else {
+                        404
+                    };
                     assert!(
-                        reply.status == 404 || !template.contains("{id}"),
+                        reply.status == refusal || !template.contains("{id}"),
                         "{what}: {}",
                         reply.text
                     );

@@ -5,6 +5,7 @@ mod deciding;
 mod limits;
 mod messages;
 mod people;
+mod policies;
 pub mod server;
 mod transport;
 

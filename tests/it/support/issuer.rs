@@ -1,6 +1,9 @@
-//! An issuer of JWTs for machines, which is also GitHub Actions' token service.
+//! An issuer of JWTs for machines, which is also GitHub Actions' token service, and an OpenID provider that can be made to lie.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use aws_lc_rs::{
     rand::SystemRandom,
@@ -13,6 +16,7 @@ use axum::{
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
 use super::tls::serve_tls;
@@ -30,6 +34,9 @@ pub struct State {
     /// What a job's tokens have, besides or in place of the usual claims.
     pub job: Box<dyn Fn() -> Value + Send>,
     pub job_tokens: usize,
+    /// The claims of the next ID token, and the PKCE challenge that its code was given for.
+    pub id_token: (Value, String),
+    pub user_info: Value,
     url: String,
     key: (usize, KeyPair),
 }
@@ -69,9 +76,26 @@ impl State {
         format!("{message}.{}", BASE64.encode(signature))
     }
 
-    fn answer(&mut self, uri: &Uri, headers: &HeaderMap) -> Result<Value, StatusCode> {
+    fn answer(&mut self, uri: &Uri, headers: &HeaderMap, body: &str) -> Result<Value, StatusCode> {
         match uri.path() {
             _ if self.is_down => Err(StatusCode::BAD_GATEWAY),
+            "/.well-known/openid-configuration" if !self.user_info.is_null() => {
+                let at = |path| format!("{}/{path}", self.url);
+                Ok(json!({
+                    "issuer": self.url, "jwks_uri": at("keys"), "authorization_endpoint": at("authorize"),
+                    "token_endpoint": at("token"), "userinfo_endpoint": at("user"),
+                }))
+            }
+            "/token" => {
+                let form: HashMap<String, String> = serde_urlencoded::from_str(body).unwrap();
+                match BASE64.encode(Sha256::digest(&form["code_verifier"])) == self.id_token.1 {
+                    true => Ok(
+                        json!({"id_token": self.sign(json!({}), self.id_token.0.clone()), "access_token": "a"}),
+                    ),
+                    false => Err(StatusCode::BAD_REQUEST),
+                }
+            }
+            "/user" => Ok(self.user_info.clone()),
             "/.well-known/openid-configuration" => {
                 Ok(json!({"issuer": self.url, "jwks_uri": format!("{}/keys", self.url)}))
             }
@@ -115,12 +139,18 @@ impl Issuer {
             fetches: 0,
             job: Box::new(|| json!({})),
             job_tokens: 0,
+            id_token: Default::default(),
+            user_info: Value::Null,
             url: url.clone(),
             key: (0, KeyPair::generate(KeySize::Rsa2048).unwrap()),
         }));
         let shared = state.clone();
-        let answer = async move |uri: Uri, headers: HeaderMap| {
-            shared.lock().unwrap().answer(&uri, &headers).map(Json)
+        let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
+            shared
+                .lock()
+                .unwrap()
+                .answer(&uri, &headers, &body)
+                .map(Json)
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
         Self {

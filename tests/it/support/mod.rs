@@ -5,6 +5,7 @@ mod hook;
 pub mod issuer;
 pub mod one_run;
 mod operations;
+pub mod people;
 pub mod postgres;
 mod process;
 mod proxy;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use self::{
     asking::{ADMIN, QUICK, Reply, SECRET},
+    browser::Visitor,
     hook::{Hook, example, sign},
     operations::{WEB, apply, failing},
     process::{Finished, Process},

@@ -1,8 +1,11 @@
 //! Tests that mostly wait for deadlines, leases and retries, which here takes no time.
 
 mod acting;
+mod approving;
+mod auditing;
 mod catching_up;
 mod dialects;
+mod freezing;
 mod guarding;
 mod holding;
 mod importing;
