@@ -94,6 +94,9 @@ pub struct AuditQuery {
     /// Several are separated by commas.
     #[param(value_type = Option<String>)]
     pub action: Several<AuditAction>,
+    /// Several are separated by commas.
+    #[param(value_type = Option<String>)]
+    pub result: Several<AuditResult>,
     /// The id of a run, an operation, a rollout or a freeze.
     pub subject: Option<NamePattern>,
     pub organization: Option<Organization>,

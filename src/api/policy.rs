@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    FreezeId, NamePattern, Span, Tag, Via, WorkspacePattern,
+    Condition, FreezeId, NamePattern, Span, Tag, Via, WorkspacePattern,
     mirror::{displays_as, mirror},
     text::listed,
 };
-use crate::domain::policy;
+use crate::domain::{policy, selector::Selector};
 
 mirror! {
     struct Tally = policy::Tally {
@@ -139,7 +139,7 @@ pub struct FreezeRequest {
     pub from: Option<String>,
     /// The same. With neither this nor `duration`, it lasts until it is lifted.
     pub until: Option<String>,
-    /// From now, in place of `from` and `until`.
+    /// In place of `until`, for a freeze that does not recur.
     pub duration: Option<Span>,
     /// Such as `Europe/Berlin`: for cron expressions, and for times without an offset.
     pub zone: Option<String>,
@@ -158,7 +158,7 @@ pub struct Freeze {
     pub tags: Vec<Tag>,
     /// Its policy's.
     #[serde(rename = "if")]
-    pub condition: Option<String>,
+    pub condition: Option<Condition>,
     /// As it was written.
     pub from: String,
     pub until: Option<String>,
@@ -187,7 +187,7 @@ impl Freeze {
             workspaces: selector.workspaces,
             projects: selector.projects,
             tags: selector.tags,
-            condition: selector.condition.map(|it| it.to_string()),
+            condition: selector.condition,
             from,
             until,
             zone,
@@ -214,22 +214,27 @@ impl Freeze {
 
     /// As they were written.
     pub fn times(&self) -> String {
-        let (from, until) = (&self.from, self.until.as_deref().unwrap_or("it is lifted"));
-        let zone = self.zone.as_ref().map(|it| format!(" in {it}"));
-        format!("from {from} until {until}{}", zone.unwrap_or_default())
+        let Self {
+            from, until, zone, ..
+        } = self.clone();
+        policy::WrittenWindow { from, until, zone }.to_string()
     }
 
     /// Which workspaces it covers, in words.
     pub fn scope(&self) -> String {
-        fn any_of(label: &str, items: &[impl AsRef<str>]) -> Option<String> {
-            (!items.is_empty()).then(|| format!("{label}{}", listed(items, "or")))
+        let Self {
+            workspaces,
+            projects,
+            tags,
+            condition,
+            ..
+        } = self.clone();
+        Selector {
+            projects,
+            tags,
+            condition,
+            ..Selector::of_workspaces(workspaces)
         }
-        let parts = [
-            any_of("", &self.workspaces).or(Some("every workspace".to_owned())),
-            any_of("in the project ", &self.projects),
-            any_of("with the tag ", &self.tags),
-            self.condition.as_ref().map(|it| format!("if {it}")),
-        ];
-        Vec::from_iter(parts.into_iter().flatten()).join(" ")
+        .to_string()
     }
 }

@@ -203,7 +203,7 @@ pub async fn reload(app: &App, file: Option<&Path>, running: &Fixed) {
             tracing::info!(
                 file = %file.map_or("none; start with --config to use one".into(), Path::to_string_lossy),
                 read_only,
-                "reloaded sinks, Slack, tokens, secrets and read_only"
+                "reloaded sinks, Slack, tokens, people, grants, policies, secrets and read_only"
             )
         }
         Err(error) => tracing::error!(

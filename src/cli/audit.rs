@@ -7,7 +7,7 @@ use super::{
     listing::{Choice, Format, choosing, csv, one_of},
     output::{self, time},
 };
-use crate::api::{AuditAction, AuditEntry, AuditQuery, NamePattern, Several, Span};
+use crate::api::{AuditAction, AuditEntry, AuditQuery, AuditResult, NamePattern, Several, Span};
 
 const TABLE_ROWS: usize = 50;
 const PAGE: usize = 1000;
@@ -35,6 +35,9 @@ pub struct Args {
     /// Only these actions
     #[arg(long, value_delimiter = ',', value_parser = one_of::<AuditAction>())]
     action: Vec<AuditAction>,
+    /// Only those with this result
+    #[arg(long, value_delimiter = ',', value_parser = one_of::<AuditResult>())]
+    result: Vec<AuditResult>,
     /// Only those about this run, operation, rollout or freeze
     #[arg(long, value_name = "ID")]
     subject: Option<NamePattern>,
@@ -86,6 +89,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         AuditQuery {
             person: args.person,
             action: Several(args.action),
+            result: Several(args.result),
             subject: args.subject,
             since: args.since,
             until: args.until,
@@ -134,6 +138,11 @@ fn cell(value: Option<impl ToString>) -> String {
 }
 
 fn row(it: AuditEntry) -> [String; 7] {
+    let reason = it
+        .comment
+        .as_ref()
+        .filter(|_| it.action == AuditAction::BreakGlass);
+    let detail = output::headline(&cell(reason.or(it.detail.as_ref())));
     [
         time(it.at),
         it.who(),
@@ -141,7 +150,7 @@ fn row(it: AuditEntry) -> [String; 7] {
         it.result.to_string(),
         cell(it.workspace),
         cell(it.subject),
-        output::headline(&cell(it.detail)),
+        detail,
     ]
 }
 

@@ -126,10 +126,12 @@ pub async fn status(
     }: StatusArgs,
 ) -> anyhow::Result<()> {
     let query = choosing!(choice, OverviewQuery { limit: Some(limit) });
-    let it = Client::new(&options)?.overview(&query).await?;
+    let client = Client::new(&options)?;
+    let it = client.overview(&query).await?;
     if options.json {
         return Ok(output::json(&it)?);
     }
+    super::freeze::print_active(&client).await?;
     let of_runs = [
         ("waiting", &it.waiting),
         ("stuck", &it.stuck),

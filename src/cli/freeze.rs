@@ -3,9 +3,12 @@
 use super::{
     client::{Client, Options},
     listing::Format,
-    output::{self, line, time},
+    output::{self, line, progress, time},
 };
-use crate::api::{Freeze, FreezeId, FreezeRequest, NamePattern, Span, Tag, WorkspacePattern};
+use crate::api::{
+    Freeze, FreezeId, FreezeRequest, Grant, NamePattern, Several, Span, Tag, WorkspacePattern,
+    WorkspacesQuery,
+};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -30,8 +33,8 @@ pub struct Args {
     /// Only those with this tag, as in env:prod
     #[arg(long, requires = "reason", value_delimiter = ',')]
     tag: Option<Vec<Tag>>,
-    /// For this long from now, such as 2h
-    #[arg(long = "for", requires = "reason", conflicts_with_all = ["from", "until"])]
+    /// For this long, such as 2h
+    #[arg(long = "for", requires = "reason", conflicts_with = "until")]
     duration: Option<Span>,
     /// A time such as 2026-12-20T18:00Z, or a cron expression such as '0 17 * * FRI' [default: now]
     #[arg(long, requires = "reason", value_name = "WHEN")]
@@ -50,7 +53,7 @@ pub struct Args {
 enum Command {
     /// List the freezes that are under way or still to come (the default)
     List(Format),
-    /// End a freeze that was set with this command
+    /// End a freeze that was set with this command; one in the settings ends by a reload
     Lift { id: FreezeId },
 }
 
@@ -71,7 +74,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 duration: args.duration,
                 zone: args.zone,
             };
-            ("set", client.freeze(&request).await?)
+            let freeze = client.freeze(&request).await?;
+            warn_if_empty(&client, &freeze).await;
+            ("set", freeze)
         }
     };
     Ok(match json {
@@ -83,6 +88,54 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             freeze.times()
         )),
     }?)
+}
+
+/// A mistyped pattern freezes nothing, and looks the same.
+async fn warn_if_empty(client: &Client, freeze: &Freeze) {
+    let query = WorkspacesQuery {
+        workspace: Several(freeze.workspaces.clone()),
+        project: Several(freeze.projects.clone()),
+        tag: Several(freeze.tags.clone()),
+        limit: Some(1),
+        ..WorkspacesQuery::default()
+    };
+    if client
+        .workspaces(&query)
+        .await
+        .is_ok_and(|it| it.workspaces.is_empty() && it.next.is_none())
+    {
+        progress("warning: it covers no workspace that runbell knows");
+    }
+}
+
+/// Those that are under way. A caller with a workspace limit may not list them, and finds them on the runs.
+pub async fn print_active(client: &Client) -> std::io::Result<()> {
+    let is_unlimited =
+        |it: &Grant| it.workspaces.is_none() && it.projects.is_none() && it.tags.is_none();
+    if !client
+        .token()
+        .await
+        .is_ok_and(|it| it.grants.iter().any(is_unlimited))
+    {
+        return Ok(());
+    }
+    let freezes = client
+        .freezes()
+        .await
+        .map(|it| it.freezes)
+        .unwrap_or_default();
+    freezes.iter().filter(|it| it.active).try_for_each(|it| {
+        line(format_args!(
+            "Frozen until {}: {}  {}",
+            end(it),
+            it.scope(),
+            it.reason.as_deref().unwrap_or_default()
+        ))
+    })
+}
+
+fn end(freeze: &Freeze) -> String {
+    freeze.ends_at.map_or("further notice".to_owned(), time)
 }
 
 fn name(freeze: &Freeze) -> String {
@@ -105,7 +158,7 @@ async fn list(client: &Client, format: Format, json: bool) -> anyhow::Result<()>
             name(it),
             if it.active { "active" } else { "coming" }.to_owned(),
             it.starts_at.map(time).unwrap_or_default(),
-            it.ends_at.map_or("lifted".to_owned(), time),
+            end(it),
             it.scope(),
             format.text(it.reason.as_deref()),
         ]

@@ -117,6 +117,9 @@ pub async fn logout(LogoutArgs { person, options }: LogoutArgs) -> anyhow::Resul
                 })
                 .await?
                 .ended;
+            if ended == 0 {
+                progress("warning: check the name against `runbell audit --action sign_in`");
+            }
             (
                 ended,
                 format!("Ended {} of {name}", counted(ended as usize, "sign-in")),

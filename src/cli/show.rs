@@ -83,6 +83,13 @@ fn print_run(details: &Details) -> io::Result<()> {
     fields.extend(run.url.clone().map(|url| ("URL", url)));
     fields.extend(run.message.clone().map(|message| ("Message", message)));
     fields.extend(findings(details));
+    let approvals = run.approvals.iter().flat_map(|it| &it.given);
+    fields.extend(approvals.filter_map(|it| {
+        Some((
+            "Approval",
+            format!("{}: {}", it.person, it.comment.as_ref()?),
+        ))
+    }));
     let decisions = run.decisions.iter().map(|decision| {
         let why = decision
             .comment
@@ -255,6 +262,7 @@ pub fn standing(run: &Run) -> String {
         (run.stuck, "stuck"),
         (run.freeze.is_some(), "frozen"),
         (run.bypassed.is_some(), "bypass"),
+        (run.decisions.iter().any(|it| it.break_glass), "broke glass"),
     ];
     let notes: Vec<_> = notes
         .iter()

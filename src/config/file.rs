@@ -200,5 +200,5 @@ pub struct Token {
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
-    pub retention: Option<Interval>,
+    pub retention: Option<Scalar<String>>,
 }

@@ -28,6 +28,7 @@ use crate::domain::{
     names::is_word,
     run::{PollIntervals, Rules},
     status::{Phase, Status, Statuses},
+    time::parse_duration,
 };
 
 const DEFAULT_ADDRESS: &str = "https://app.terraform.io";
@@ -106,7 +107,7 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         },
         auth: auth::resolve(file.auth, file.grants, dashboard_url.as_ref(), environment)?,
         policies: policies::resolve(file.policies, environment)?,
-        audit_retention: or(file.audit.retention, DEFAULT_AUDIT_RETENTION),
+        audit_retention: audit_retention(file.audit)?,
         reports: reports::resolve(file.reports, environment)?,
         sinks: sinks::resolve(file.sinks, environment)?,
         slack: file
@@ -144,6 +145,20 @@ pub(super) fn web_address(key: &str, text: &str) -> Result<Url, Error> {
         .ok()
         .filter(is_plain)
         .ok_or_else(|| Error::new(key, fix))
+}
+
+fn audit_retention(written: file::Audit) -> Result<Duration, Error> {
+    let Some(text) = written.retention.map(|it| it.0) else {
+        return Ok(DEFAULT_AUDIT_RETENTION);
+    };
+    // Taking "18m" for minutes would erase the log for good.
+    let duration = parse_duration(&text).filter(|it| !it.is_zero() && !text.trim().ends_with('m'));
+    duration.ok_or_else(|| {
+        Error::new(
+            "audit.retention",
+            "write it in days, such as \"400d\"; `m` would be minutes, not months",
+        )
+    })
 }
 
 fn database(written: Option<Secret>, environment: &Environment) -> Result<Database, Error> {

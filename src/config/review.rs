@@ -127,9 +127,8 @@ impl Settings {
             };
             people.insert(name.to_lowercase());
             if !self.people.0.is_empty() && self.people.find(name).is_none() {
-                let problem = format!(
-                    "[[people]] has no `{name}`, who so counts as somebody else than all of them"
-                );
+                let problem =
+                    format!("`{name}` is not in [[people]], and so counts as one more person");
                 warn(
                     format!("{key}.person"),
                     problem,

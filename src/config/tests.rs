@@ -176,6 +176,7 @@ fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
         "people = [{ name = 'a', tfe = 'x' }, { name = 'b', tfe = '@X' }]",
         "people = [{ name = 'a', sso = 'b' }, { name = 'B' }]",
         "people = [{ name = 'a', slack = 'C0123' }]",
+        "audit.retention = '18m'",
         &policy("").repeat(2),
         &policy("approvals = -1"),
         &policy("approvers = 2"),

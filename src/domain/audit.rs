@@ -11,7 +11,9 @@ use super::{
 };
 
 const MAX_SUBJECT_LENGTH: usize = 255;
-const MAX_DETAIL_LENGTH: usize = 1000;
+const MAX_REFUSAL_LENGTH: usize = 1000;
+/// Enough for a reload to list its policies.
+const MAX_DETAIL_LENGTH: usize = 50_000;
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray,
@@ -54,8 +56,9 @@ impl From<action::Action> for Action {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Ok,
     Refused,
@@ -144,14 +147,14 @@ impl Entry {
     pub fn refused(self, why: impl ToString) -> Self {
         Self {
             outcome: Outcome::Refused,
-            ..self.saying(why)
+            ..self.saying(cut(&why.to_string(), MAX_REFUSAL_LENGTH))
         }
     }
 
     pub fn failed(self, why: impl ToString) -> Self {
         Self {
             outcome: Outcome::Failed,
-            ..self.saying(why)
+            ..self.saying(cut(&why.to_string(), MAX_REFUSAL_LENGTH))
         }
     }
 }

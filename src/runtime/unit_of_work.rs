@@ -77,9 +77,14 @@ impl Tracked {
             .filter(|run| run.is_final() && !self.stored.as_ref().is_some_and(Run::is_final))
     }
 
-    /// It has come to wait for a confirmation, or is newly known to have applied. History is left alone.
+    /// It has come to wait for a confirmation, or may have applied. History is left alone.
     fn to_review(&self) -> Option<&Run> {
-        let stage = |run: &Run| (run.needs_confirmation(), run.apply_began_at().is_some());
+        let stage = |run: &Run| {
+            (
+                run.needs_confirmation(),
+                run.apply_began_at().is_some() || run.phase == Phase::Errored,
+            )
+        };
         let run = self.current.as_ref().filter(|it| !it.is_history())?;
         let before = self
             .stored

@@ -81,6 +81,7 @@ impl Slack {
         let login = Login {
             method: Method::Slack,
             person: Some(known.name),
+            account: known.account,
         };
         Actor {
             name,

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Reader, Result, Tx, events::LogBounds, paging::PageSize, row::Row, sql::Sql};
 use crate::domain::{
-    audit::Entry,
+    audit::{Entry, Outcome},
     event::{Cursor, EventType},
     glob::{NamePattern, TypePattern},
     selector::WorkspaceFilter,
@@ -24,6 +24,7 @@ pub struct AuditFilter {
     pub workspaces: WorkspaceFilter,
     /// Each list may be empty, which means all.
     pub types: Vec<TypePattern>,
+    pub outcomes: Vec<Outcome>,
     pub people: Vec<NamePattern>,
     pub subject: Option<NamePattern>,
     pub since: Option<Timestamp>,
@@ -35,7 +36,7 @@ const CURRENT_NAME: &str = "COALESCE((SELECT workspace FROM workspace_names WHER
 
 impl AuditFilter {
     fn conditions(&self) -> Sql {
-        let mut sql = Sql::default();
+        let mut sql = Sql::default().and_among("outcome", self.outcomes.iter().map(Into::into));
         if !self.types.is_empty() {
             sql = sql.and_matches("type", &self.types);
         }
@@ -184,6 +185,7 @@ impl Tx {
                 id.to_string().into(),
                 now.into(),
                 EventType::Audit(entry.action).to_string().into(),
+                <&str>::from(entry.outcome).into(),
                 key(&entry.by),
                 key(&entry.person),
                 key(&entry.subject),

@@ -9,7 +9,10 @@ use super::{
     row::Row,
     sql::{Sql, Value},
 };
-use crate::domain::names::{ConfigurationId, RunId, SlackId};
+use crate::domain::{
+    access::Actor,
+    names::{ConfigurationId, RunId, SlackId},
+};
 
 /// Each with its key. Only replicas of an older release write to `memos`.
 const TABLES: [(&str, &str); 7] = [
@@ -34,6 +37,7 @@ pub struct Upload {
     pub digest: Option<String>,
     /// The repository that applying this upload goes around.
     pub bypassed_repository: Option<String>,
+    pub uploader: Option<Actor>,
 }
 
 impl Reader {
@@ -64,6 +68,10 @@ impl Reader {
         Ok(Upload {
             digest: row.get("digest")?,
             bypassed_repository: row.get("bypassed_repository")?,
+            uploader: row
+                .get::<Option<&str>>("uploader")?
+                .map(serde_json::from_str)
+                .transpose()?,
         })
     }
 
@@ -132,7 +140,12 @@ impl Tx {
         upload: Upload,
         until: Timestamp,
     ) -> Result<()> {
-        let values = [upload.digest, upload.bypassed_repository];
+        let uploader = upload
+            .uploader
+            .as_ref()
+            .map(serde_json::to_string)
+            .transpose()?;
+        let values = [upload.digest, upload.bypassed_repository, uploader];
         self.replace("uploads", id.as_str(), until, values).await
     }
 

@@ -1,5 +1,7 @@
 //! Where an apply can go around the policies.
 
+use std::collections::BTreeSet;
+
 use super::{Finding, terraform::about};
 use crate::{
     domain::{names::Organization, policy::Policy},
@@ -9,11 +11,13 @@ use crate::{
 
 const CHECK: &str = "policies";
 
+/// It adds the policies that cover any of the `chosen` workspaces to `in_use`.
 pub async fn check(
     session: Session<'_>,
     organization: &Organization,
     policies: &[Policy],
     chosen: &[Found],
+    in_use: &mut BTreeSet<String>,
 ) -> Result<Vec<Finding>> {
     let needs_labels = chosen
         .iter()
@@ -26,6 +30,13 @@ pub async fn check(
         chosen.iter().any(|it| it.place.id == found.place.id)
             && policies.iter().any(|it| it.may_cover(&found.to_place()))
     });
+    let is_used = |it: &&Policy| covered.iter().any(|found| it.may_cover(&found.to_place()));
+    in_use.extend(
+        policies
+            .iter()
+            .filter(is_used)
+            .map(|it| it.name().to_owned()),
+    );
     let names = |is_it: fn(&Found) -> bool| {
         Vec::from_iter(
             covered
@@ -60,4 +71,19 @@ pub async fn check(
         }),
     ];
     Ok(findings.into_iter().flatten().collect())
+}
+
+pub fn unused(policies: &[Policy], in_use: &BTreeSet<String>) -> Vec<Finding> {
+    let finding = |it: &Policy| {
+        Finding::warning(
+            CHECK,
+            format!("`{}` covers no workspace: {}", it.name(), it.selector),
+            "check its selector",
+        )
+    };
+    policies
+        .iter()
+        .filter(|it| !in_use.contains(it.name()))
+        .map(finding)
+        .collect()
 }

@@ -1,8 +1,10 @@
 //! The checks that ask TFE.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 
-use super::{Finding, Observer};
+use super::{Finding, Observer, policies};
 use crate::{
     api::{Confirm, Workspace},
     app::outside,
@@ -81,13 +83,16 @@ pub async fn check(
         ));
     }
     let mut has_none = !organizations.is_empty();
+    let mut policies_in_use = BTreeSet::new();
     for organization in &organizations {
         let exam = Exam {
             settings,
             hook: &hook,
             organization,
         };
-        let examined = exam.run(client, selection, observer).await;
+        let examined = exam
+            .run(client, selection, &mut policies_in_use, observer)
+            .await;
         has_none &= matches!(examined, Ok(0));
         if let Err(error) = examined {
             let fix = "check the names, and the token for this organization";
@@ -97,6 +102,10 @@ pub async fn check(
                 fix,
             ));
         }
+    }
+    if asked.is_empty() && selection.is_of_whole_projects() && selection.projects.is_empty() {
+        let unused = policies::unused(&settings.policies, &policies_in_use);
+        unused.into_iter().for_each(|it| observer.found(it));
     }
     if has_none {
         observer.found(Finding::fault(
@@ -194,6 +203,7 @@ impl Exam<'_> {
         &self,
         client: &Client,
         selection: &Selection,
+        policies_in_use: &mut BTreeSet<String>,
         observer: &mut impl Observer,
     ) -> Result<usize> {
         let organization = self.organization;
@@ -218,11 +228,12 @@ impl Exam<'_> {
             .chain(self.rights(&fleet))
             .chain(self.coverage(survey))
             .for_each(|it| observer.found(it));
-        let around = super::policies::check(
+        let around = policies::check(
             session,
             organization,
             &self.settings.policies,
             &fleet.workspaces,
+            policies_in_use,
         );
         around.await?.into_iter().for_each(|it| observer.found(it));
         Ok(fleet.workspaces.len())

@@ -20,7 +20,7 @@ pub fn counts(rollout: &Rollout) -> String {
 pub fn standing(step: &RolloutStep) -> String {
     match (step.state, &step.detail, &step.run) {
         (StepState::Waiting, Some(detail), Some(run)) => {
-            format!("waiting for a person on {run}: {detail}")
+            format!("waiting on {run}: {detail}")
         }
         (state, Some(detail), _) => format!("{state}: {detail}"),
         (state, None, _) => state.to_string(),

@@ -91,6 +91,9 @@ pub struct Login {
     /// `None` for a machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub person: Option<String>,
+    /// See [`Person::account`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
 }
 
 /// Who asked for work that goes on without them.
@@ -208,6 +211,7 @@ impl Principal {
         Login {
             method: self.method,
             person: self.person.as_ref().map(|it| it.name.clone()),
+            account: self.person.as_ref().and_then(|it| it.account.clone()),
         }
     }
 

@@ -30,6 +30,10 @@ pub fn is_among<'a>(name: &str, names: impl IntoIterator<Item = &'a String>) -> 
     names.into_iter().any(|it| it.to_lowercase() == name)
 }
 
+fn slack_account(id: &SlackId) -> String {
+    format!("slack:{id}")
+}
+
 impl Person {
     /// Those under which they can act in runbell.
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -38,6 +42,16 @@ impl Person {
 
     pub fn is_called(&self, name: &str) -> bool {
         is_among(name, self.names())
+    }
+
+    /// Whether it is whoever acted earlier under that name, or with that account.
+    pub fn is(&self, name: &str, account: Option<&str>) -> bool {
+        let mut own = self
+            .account
+            .clone()
+            .into_iter()
+            .chain(self.slack.iter().map(slack_account));
+        self.is_called(name) || own.any(|it| Some(it.as_str()) == account)
     }
 }
 
@@ -91,7 +105,7 @@ impl Directory {
             ..Person::default()
         };
         Person {
-            account: Some(format!("slack:{id}")),
+            account: Some(slack_account(id)),
             ..listed.cloned().unwrap_or_else(unlinked)
         }
     }

@@ -7,8 +7,8 @@ use crate::domain::{
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Author {
-    /// By their name in runbell.
-    Person(String),
+    /// By their name in runbell, and the account with which they acted.
+    Person(String, Option<String>),
     /// Somebody whom `[[people]]` does not list.
     InSlack(SlackId),
     InTfe(String),
@@ -30,7 +30,7 @@ impl Authors {
         let name = &person.name;
         let (in_tfe, in_vcs) = (person.tfe.iter().flatten(), person.vcs.iter().flatten());
         let is_theirs = |author: &Author| match author {
-            Author::Person(name) => person.is_called(name),
+            Author::Person(name, account) => person.is(name, account.as_deref()),
             Author::InSlack(id) => person.slack.as_ref() == Some(id),
             // TFE can credit a run that a push started to the name on the forge.
             Author::InTfe(name) => {
@@ -41,7 +41,7 @@ impl Authors {
         };
         if self.known.iter().any(is_theirs) {
             return Some(format!(
-                "{name} started this run or wrote its commit, so somebody else has to decide"
+                "{name} started this run or wrote its code, so somebody else has to decide"
             ));
         }
         let has = |is_kind: fn(&Author) -> bool| self.known.iter().any(is_kind);

@@ -85,6 +85,20 @@ impl TryFrom<WrittenWindow> for Window {
     }
 }
 
+impl fmt::Display for WrittenWindow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "from {} until {}",
+            self.from,
+            self.until.as_deref().unwrap_or("further notice")
+        )?;
+        self.zone
+            .iter()
+            .try_for_each(|zone| write!(f, " in {zone}"))
+    }
+}
+
 impl From<Window> for WrittenWindow {
     fn from(window: Window) -> Self {
         window.written
@@ -129,7 +143,7 @@ impl Period {
         if until.is_some_and(is_cron) {
             return Err(invalid(
                 "until",
-                "`from` is a time, so make this one too, or both cron expressions",
+                "a freeze that recurs needs a cron expression in `from` too",
             ));
         }
         let period = Self {
@@ -143,7 +157,9 @@ impl Period {
             return Err(invalid("until", fix));
         }
         match period.until {
-            Some(end) if end <= period.from => Err(invalid("until", "make it later than `from`")),
+            Some(end) if end <= period.from => {
+                Err(invalid("until", "make it later than the freeze's start"))
+            }
             _ => Ok(period),
         }
     }
@@ -252,6 +268,19 @@ pub struct Frozen {
     pub reason: Option<String>,
     /// The policy's name, or the id of a freeze that was set through the API.
     pub policy: String,
+}
+
+impl Frozen {
+    pub(super) fn continue_with(&mut self, next: Self) {
+        self.until = next.until;
+        let (first, next) = (
+            self.reason.as_deref().unwrap_or("a freeze"),
+            next.reason.unwrap_or(next.policy),
+        );
+        if !first.contains(&next) {
+            self.reason = Some(format!("{first}, then {next}"));
+        }
+    }
 }
 
 impl fmt::Display for Frozen {

@@ -19,7 +19,7 @@ pub use self::{
     review::{Approval, Review, ReviewChange, Ruling, Tally},
 };
 use super::{
-    selector::{Place, Selector, Subject, Variable, Verdict},
+    selector::{Condition, Place, Selector, Subject, Variable, Verdict},
     text::{counted, listed},
 };
 
@@ -51,32 +51,44 @@ impl Policy {
 
     /// False only if it is certain that the policy is about other workspaces.
     pub fn may_cover(&self, place: &Place) -> bool {
-        let says_no =
-            |it: &super::selector::Condition| matches!(it.holds(&place.into()), Ok(false));
+        let says_no = |it: &Condition| matches!(it.holds(&place.into()), Ok(false));
         self.selector.covers(place) != Verdict::No
             && !self.selector.condition_on_workspace().is_some_and(says_no)
     }
 
     /// Whether telling if it covers the place takes the workspace's project or tags.
     pub fn needs_labels(&self, place: &Place) -> bool {
+        let mentions_tags = self
+            .selector
+            .condition
+            .as_ref()
+            .is_some_and(|it| it.mentions("tags"));
         self.selector.covers(place) != Verdict::No
-            && (self.selector.goes_by_labels() || self.selector.uses(Variable::Workspace))
+            && (self.selector.goes_by_labels()
+                || self.selector.uses(Variable::Workspace)
+                || mentions_tags)
     }
 
-    /// For a policy that may cover the place. An `if` that fails counts as true.
+    /// For a policy that may cover the place. An `if` that fails, or lacks a fact, counts as true.
     pub fn applies_to(&self, subject: &Subject<'_>) -> bool {
         let condition = self.selector.condition.as_ref();
-        condition.is_none_or(|it| it.holds(subject).unwrap_or(true))
+        condition.is_none_or(|it| {
+            it.may_need_more_than(&subject.report) || it.holds(subject).unwrap_or(true)
+        })
     }
 }
 
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.requirement.in_words(self.requirement.approvals))?;
-        match self.freezes.len() {
-            0 => Ok(()),
-            count => write!(f, " and {}", counted(count, "freeze")),
-        }
+        write!(
+            f,
+            "{} in {}",
+            self.requirement.in_words(self.requirement.approvals),
+            self.selector
+        )?;
+        self.freezes
+            .iter()
+            .try_for_each(|it| write!(f, ", frozen {}", it.window.written))
     }
 }
 
@@ -155,7 +167,7 @@ fn frozen_at(policies: &[Policy], time: Timestamp) -> Option<Frozen> {
     let mut frozen = longest_at(time)?;
     for _ in 0..MAX_JOINED_FREEZES {
         match frozen.until.and_then(longest_at) {
-            Some(next) => frozen.until = next.until,
+            Some(next) => frozen.continue_with(next),
             None => break,
         }
     }

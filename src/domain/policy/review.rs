@@ -38,6 +38,8 @@ pub struct Approval {
     pub groups: Vec<String>,
     /// It was checked that the run is not the person's own.
     pub is_independent: bool,
+    /// See [`Person::is_unlinked`].
+    pub is_unlinked: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,12 +73,13 @@ impl fmt::Display for Tally {
 
 impl Approval {
     pub fn is_of(&self, person: &Person) -> bool {
-        person.is_called(&self.person) || (self.account.is_some() && self.account == person.account)
+        person.is(&self.person, self.account.as_deref())
     }
 
     fn counts_for(&self, requirement: &Requirement) -> bool {
         let groups = &requirement.groups;
         (groups.is_empty() || groups.iter().any(|it| self.groups.contains(it)))
+            && (!self.is_unlinked || requirement.approvals == 1)
             && (self.is_independent || !requirement.forbids_own_runs)
     }
 }
@@ -197,7 +200,7 @@ impl Review {
         }
         if let Some(frozen) = self.terms.frozen.as_ref().filter(|_| leads_to_apply) {
             return Err(Refusal::Frozen(format!(
-                "the workspace is {frozen}; nothing was recorded, so ask again after that"
+                "the workspace is {frozen}; nothing is confirmed or approved meanwhile"
             )));
         }
         let Some(first) = requirements.first() else {
@@ -216,10 +219,10 @@ impl Review {
             (Action::Confirm, None) if request.via == Via::Operation => {
                 Err(Refusal::Policy(self.hold().unwrap_or_default()))
             }
-            (Action::Confirm, None) => Err(refuse(
-                first,
+            (_, None) if action == Action::Confirm || strict.is_some() => Err(refuse(
+                strict.unwrap_or(first),
                 &format!(
-                    "people have to approve this run, and `{}` is a machine; sign in, or use a token that has a `person`",
+                    "people have to decide on this run, and `{}` is a machine; sign in, or use a token that has a `person`",
                     request.by
                 ),
             )),
@@ -263,6 +266,7 @@ impl Review {
                     .cloned(),
             ),
             is_independent,
+            is_unlinked: person.is_unlinked,
         };
         if !requirements.iter().any(|it| new.counts_for(it)) {
             let groups = listed(&named, "or");

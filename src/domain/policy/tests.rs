@@ -87,7 +87,7 @@ fn a_window_that_is_ambiguous_or_empty_is_refused() {
             "2026-12-20T00:00Z",
             "0 8 * * MON",
             "UTC",
-            "until: `from` is a time",
+            "until: a freeze that recurs",
         ),
         ("0 17 * * FRI", "", "UTC", "until: write a cron"),
         ("0 0 17 * * FRI", "0 8 * * MON", "UTC", "from: write a cron"),
@@ -122,10 +122,11 @@ fn person(name: &str, groups: &[&str]) -> Person {
 
 #[test]
 fn an_approver_must_be_known_to_be_none_of_the_authors() {
-    let approver = person("dev-1", &[]);
+    let mut approver = person("dev-1", &[]);
+    approver.account = Some("sso:1".into());
     for (known, has_commit, objection) in [
         (
-            vec![InTfe("dev-2-tfe".into()), Person("dev-2".into())],
+            vec![InTfe("dev-2-tfe".into()), Person("dev-2".into(), None)],
             false,
             "",
         ),
@@ -134,7 +135,16 @@ fn an_approver_must_be_known_to_be_none_of_the_authors() {
             false,
             "somebody else has to",
         ),
-        (vec![Person("Dev-1".into())], false, "somebody else has to"),
+        (
+            vec![Person("Dev-1".into(), None)],
+            false,
+            "somebody else has to",
+        ),
+        (
+            vec![Person("old-name".into(), Some("sso:1".into()))],
+            false,
+            "somebody else has to",
+        ),
         (vec![InTfe("dev-2-tfe".into())], true, "`vcs` in [[people]]"),
         (vec![InVcs("dev2".into())], false, "`vcs` in [[people]]"),
         (
@@ -211,4 +221,15 @@ fn an_approval_from_before_a_policy_became_stricter_has_to_be_given_again() {
     review.terms.requirements[0].forbids_own_runs = true;
     assert_eq!(approve(&mut review, person("dev-2", &[])), "1 of 2");
     assert_eq!(approve(&mut review, person("dev-1", &[])), "2 of 2!");
+}
+
+#[test]
+fn an_approval_from_an_unlinked_slack_user_is_never_one_of_two() {
+    let mut review = Review::default();
+    review.terms.requirements = vec![requirement(1, &[]), requirement(1, &["security"])];
+    let in_slack =
+        crate::domain::access::Directory::default().in_slack(&"U1".parse().unwrap(), "dev (U1)");
+    assert_eq!(approve(&mut review, in_slack), "1 of 2");
+    review.terms.requirements = vec![requirement(2, &[])];
+    assert_eq!(approve(&mut review, person("dev-1", &[])), "1 of 2");
 }

@@ -83,6 +83,9 @@ pub struct Head {
     pub created_by: String,
     /// Whoever started it, or last resumed it.
     pub driver: Actor,
+    /// Whoever started it, once somebody has resumed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starter: Option<Actor>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub finished_at: Option<Timestamp>,
@@ -298,7 +301,9 @@ impl Rollout {
 
     /// Gives another turn to each step that has come to nothing.
     pub fn resume(&mut self, driver: Actor) {
-        (self.head.driver, self.head.cancellation) = (driver, None);
+        let former = std::mem::replace(&mut self.head.driver, driver);
+        self.head.starter.get_or_insert(former);
+        self.head.cancellation = None;
         for step in self
             .steps
             .iter_mut()

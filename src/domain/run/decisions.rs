@@ -58,7 +58,10 @@ impl Run {
     }
 
     pub fn was_confirmed_through_runbell(&self) -> bool {
-        let lets_it_apply = |it: &Decision| it.action == Action::Confirm || it.break_glass;
+        // After an override, a run that does not apply by itself still needs a confirmation.
+        let has_waited = self.timeline.went_through(Phase::NeedsConfirmation);
+        let lets_it_apply =
+            |it: &Decision| it.action == Action::Confirm || (it.break_glass && !has_waited);
         self.decisions.accepted.iter().any(lets_it_apply)
     }
 

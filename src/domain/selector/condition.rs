@@ -121,6 +121,18 @@ impl Condition {
         self.variables.contains(&variable)
     }
 
+    /// Whether the word is anywhere in it, so that it may look at a field of that name.
+    pub fn mentions(&self, field: &str) -> bool {
+        self.text.contains(field)
+    }
+
+    /// Whether it may look at a field that `report` lacks. With `has`, it could then say no in doubt.
+    pub fn may_need_more_than(&self, report: &Json) -> bool {
+        let mut fields = fields_of("report").into_iter().flatten();
+        self.uses(Variable::Report)
+            && fields.any(|it| report.get(it).is_none() && self.mentions(it))
+    }
+
     /// For where the other variables would always be null.
     pub fn only_over(&self, allowed: &[Variable]) -> Result<(), Failure> {
         match self.variables.iter().find(|it| !allowed.contains(it)) {

@@ -8,6 +8,8 @@ mod reach;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
+
 pub use self::{
     condition::{Condition, Failure, Subject, Variable},
     place::{Description, Place, Tag, Tags},
@@ -16,6 +18,7 @@ pub use self::{
 use super::{
     glob::{self, NamePattern, WorkspacePattern},
     names::Organization,
+    text::listed,
 };
 
 /// Each list that is not empty must have a match.
@@ -99,6 +102,22 @@ impl Selector {
         let mut patterns = self.workspaces.iter();
         fits(&self.organizations, || [organization.key()])
             && (self.workspaces.is_empty() || patterns.any(|it| it.may_match_in(organization)))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn any_of(label: &str, items: &[impl AsRef<str>]) -> Option<String> {
+            (!items.is_empty()).then(|| format!("{label}{}", listed(items, "or")))
+        }
+        let parts = [
+            any_of("", &self.workspaces).or(Some("every workspace".to_owned())),
+            any_of("of ", &self.organizations),
+            any_of("in the project ", &self.projects),
+            any_of("with the tag ", &self.tags),
+            self.condition.as_ref().map(|it| format!("if {it}")),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(" "))
     }
 }
 

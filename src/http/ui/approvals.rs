@@ -64,8 +64,18 @@ pub fn badges(run: &Run) -> Markup {
         @if run.bypassed.is_some() { span.badge.loud { "bypass" } }
         @if run.decisions.iter().any(|it| it.break_glass) { span.badge.loud { "broke glass" } }
         @if run.freeze.is_some() { (badge(Tone::Busy, "frozen")) }
-        @if let Some(it) = run.approvals.as_ref().filter(|_| run.needs_person) { (badge(Tone::Ask, it.tally())) }
+        @if let Some(it) = run.approvals.as_ref().filter(|_| run.needs_person) { (badge(Tone::Ask, format!("{} approvals", it.tally()))) }
     }
+}
+
+pub fn approvers(run: &Run) -> Markup {
+    let names = Vec::from_iter(
+        run.approvals
+            .iter()
+            .flat_map(|it| &it.given)
+            .map(|it| &it.person),
+    );
+    html! { @if !names.is_empty() { " · approved by " bdi { (listed(&names, "and")) } } }
 }
 
 pub fn panel(approvals: &Approvals) -> Markup {

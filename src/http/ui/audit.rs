@@ -75,15 +75,15 @@ impl View {
     fn form(&self) -> Markup {
         html! {
             form.filter.narrow action="/audit" role="search" {
-                input #search type="search" name="person" value=(self.person) aria-label="Person or token" placeholder="Person or token  ( / )";
+                input #search type="search" name="person" value=(self.person) aria-label="Person or token" placeholder="Person or token";
                 input name="workspace" value=(self.workspace) aria-label="Workspaces" placeholder="Workspaces";
                 @if !self.subject.is_empty() { input name="subject" value=(self.subject) aria-label="Subject"; }
                 select name="action" aria-label="Action" {
                     option value="" { "Any action" }
                     @for action in AuditAction::VARIANTS { option value=(action) selected[self.action == Some(*action)] { (words(action)) } }
                 }
-                input type="date" name="since" value=[self.since] aria-label="From this day, in UTC";
-                input type="date" name="until" value=[self.until] aria-label="Up to this day, in UTC";
+                label { "From " input type="date" name="since" value=[self.since]; }
+                label { "To " input type="date" name="until" value=[self.until]; }
                 button { "Filter" }
             }
         }

@@ -130,7 +130,7 @@ pub fn run_rows(runs: &[Run]) -> Markup {
             @for run in runs {
                 li { a.row href={ "/runs/" (run.id) } {
                     strong { (run.workspace) }
-                    span.what { bdi { (headline(message_of(run), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } }
+                    span.what { bdi { (headline(message_of(run), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } (super::approvals::approvers(run)) }
                     span.badges { (badges(run)) }
                     (ago(run.updated_at))
                 } }

@@ -376,7 +376,7 @@ fn about(run: &Run, details: Option<&Details>, operation: Option<&Operation>) ->
 
 fn decisions(run: &Run) -> Markup {
     html! {
-        @if run.decisions.is_empty() { (nothing("Nobody has decided anything.")) }
+        @if run.decisions.is_empty() { (nothing("No decision has gone to Terraform.")) }
         ul.notes {
             @for decision in &run.decisions {
                 li {

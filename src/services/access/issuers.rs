@@ -49,7 +49,9 @@ pub enum Rejection {
     NoGrant(String),
     #[error("runbell cannot get the keys of the issuer `{0}`; its log says why")]
     IssuerDown(String),
-    #[error("this sign-in has ended, or its groups have no grant any more; run `runbell login`")]
+    #[error(
+        "this sign-in has ended, or its groups have no grant any more; run `runbell login`, or `runbell logout` to drop it"
+    )]
     SignedOut,
     #[error(transparent)]
     Unchecked(crate::runtime::Error),

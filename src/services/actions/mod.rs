@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api,
     domain::{
-        access::{Denied, Permit, Scope, authorize, rights::Ask},
+        access::{Denied, Permit, Scope, Via, authorize, rights::Ask},
         action::{Action, Decision, Refusal, Request, RequestOutcome, RequestedAction},
         audit::{self, Entry},
         names::{RequestId, RunId, Workspace},
@@ -251,6 +251,8 @@ fn audit_entries(request: &Request, result: &std::result::Result<Decision, Refus
             let act = (!decision.is_only_an_approval()).then(|| entry(action).saying(decision));
             approval.into_iter().chain(act).collect()
         }
+        // The operation only waits, and its start is on record.
+        Err(Refusal::Policy(_) | Refusal::Frozen(_)) if request.via == Via::Operation => Vec::new(),
         Err(failure @ Refusal::Failed(_)) => vec![entry(action).failed(failure)],
         Err(refusal) => vec![entry(action).refused(refusal)],
     }

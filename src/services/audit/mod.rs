@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use self::refusals::Allowances;
 use super::{access::Access, serving::page_size};
 use crate::{
-    api::{self, AuditEntry},
+    api::{self, AuditEntry, Convert},
     domain::{
         access::{Permit, rights::ReadAudit},
         event::EventType,
@@ -65,6 +65,7 @@ impl Audit {
         let filter = AuditFilter {
             workspaces: principal.asking(query.selector()),
             types: types.collect(),
+            outcomes: query.result.0.convert(),
             people: query.person.into_iter().chain(other_names).collect(),
             subject: query.subject,
             since: query.since,

@@ -71,7 +71,7 @@ impl Operations {
         let (id, mut hasher) = (upload.id.clone(), Sha256::new());
         // First, so that no archive can be applied without the warning.
         if bypassed.is_some() {
-            self.save_upload(&id, None, &bypassed)
+            self.save_upload(principal, &id, None, &bypassed)
                 .await?
                 .commit()
                 .await?;
@@ -86,7 +86,7 @@ impl Operations {
             .on(&id)
             .within(&place);
         let mut work = self
-            .save_upload(&id, Some(digest.clone()), &bypassed)
+            .save_upload(principal, &id, Some(digest.clone()), &bypassed)
             .await?;
         work.audit(entry.saying(format_args!("an archive with the SHA-256 {digest}")));
         work.commit().await?;
@@ -97,6 +97,7 @@ impl Operations {
     /// Returns the transaction for the caller to commit.
     async fn save_upload(
         &self,
+        principal: &Permit<rights::Upload>,
         id: &ConfigurationId,
         digest: Option<String>,
         bypassed: &Option<String>,
@@ -107,6 +108,7 @@ impl Operations {
         let upload = Upload {
             digest,
             bypassed_repository: bypassed.clone(),
+            uploader: Some(principal.actor()),
         };
         let mut work = self.runtime.begin().await?;
         work.tx.save_upload(id, upload, until).await?;

@@ -5,6 +5,7 @@ use crate::{
     domain::{
         access::{Actor, Via},
         approvers::user_in,
+        operation::Operation,
         policy::{Author, Authors},
         run::Run,
     },
@@ -45,14 +46,14 @@ impl Policies {
 
         let mut is_ours = false;
         if let Some(id) = run.operation() {
-            match self.runtime.store.read().operation(&id).await? {
+            let operation = self.runtime.store.read().operation(&id).await?;
+            match operation {
                 Some(operation) => {
                     is_ours = operation.has_created(&run.id);
-                    authors.known.extend(
-                        operation
-                            .requesters()
-                            .flat_map(|it| self.author_behind(&it)),
-                    );
+                    let actors = self.actors_behind(&operation).await?;
+                    authors
+                        .known
+                        .extend(actors.iter().flat_map(|it| self.author_behind(it)));
                 }
                 None => authors.unknown = Some("who asked for its operation"),
             }
@@ -79,6 +80,26 @@ impl Policies {
         Ok(authors)
     }
 
+    /// Whoever has had a say in what it applies.
+    async fn actors_behind(&self, operation: &Operation) -> Result<Vec<Actor>> {
+        let (mut actors, mut reader) = (
+            Vec::from_iter(operation.requesters()),
+            self.runtime.store.read(),
+        );
+        for rollout in &operation.rollouts {
+            actors.extend(
+                reader
+                    .rollout_head(rollout)
+                    .await?
+                    .and_then(|it| it.starter),
+            );
+        }
+        if let Some(id) = &operation.spec.configuration {
+            actors.extend(reader.upload(id, operation.created_at).await?.uploader);
+        }
+        Ok(actors)
+    }
+
     /// `None` for a machine that acts for nobody in particular.
     fn author_behind(&self, actor: &Actor) -> Option<Author> {
         if actor.via == Via::Slack {
@@ -87,7 +108,7 @@ impl Policies {
             return Some(if person.is_unlinked {
                 Author::InSlack(id)
             } else {
-                Author::Person(person.name)
+                Author::Person(person.name, person.account)
             });
         }
         let starter = actor.identity.as_ref().and_then(|it| it.starter()).cloned();
@@ -97,6 +118,8 @@ impl Policies {
             .person
             .clone()
             .or_else(|| self.access.person_of_token(actor));
-        person.map(Author::Person).or(starter.map(Author::InVcs))
+        person
+            .map(|name| Author::Person(name, actor.login.account.clone()))
+            .or(starter.map(Author::InVcs))
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         names::FreezeId,
         policy::{StoredFreeze, Window, WrittenWindow},
         selector::Selector,
-        time::TimeExt,
+        time::{Span, TimeExt},
     },
     runtime::{Error, IdempotencyKey, Result},
 };
@@ -142,22 +142,24 @@ fn patterns<T: AsRef<str> + Clone>(field: &str, given: &Option<Vec<T>>) -> Resul
 }
 
 fn window(request: api::FreezeRequest, now: Timestamp) -> Result<Window> {
-    let invalid = |why: &str| Err(Error::Invalid(why.to_owned()));
-    let until = match request.duration {
-        Some(_) if request.from.is_some() || request.until.is_some() => {
-            return invalid("duration: give either this, or `from` and `until`");
-        }
-        Some(duration) => Some(format!("{:.3}", now.plus(duration.0))),
-        None => request.until,
-    };
+    let invalid = |why: &str| Error::Invalid(why.to_owned());
+    let parse =
+        |it: WrittenWindow| Window::try_from(it).map_err(|error| invalid(&error.to_string()));
     let from = request.from.unwrap_or_else(|| format!("{now:.0}"));
-    let written = WrittenWindow {
+    let mut written = WrittenWindow {
         from,
-        until,
+        until: request.until,
         zone: request.zone,
     };
-    match Window::try_from(written) {
-        Ok(window) if window.period_from(now).is_none() => invalid("until: that time has passed"),
-        window => window.map_err(|error| Error::Invalid(error.to_string())),
+    if let Some(Span(duration)) = request.duration {
+        if written.until.is_some() {
+            return Err(invalid("duration: give either this or `until`"));
+        }
+        let start = parse(written.clone())?
+            .period_from(now)
+            .map_or(now, |it| it.from);
+        written.until = Some(start.plus(duration).to_string());
     }
+    let window = Some(parse(written)?).filter(|it| it.period_from(now).is_some());
+    window.ok_or_else(|| invalid("until: that time has passed"))
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Assessment, Policies, REPORT_TIMEOUT};
 use crate::{
+    api::Stage,
     domain::{
         access::Via,
         action::Action,
@@ -13,6 +14,7 @@ use crate::{
         names::RunId,
         policy::{ReviewChange, Terms, next_change},
         run::{Observation, Run},
+        status::Phase,
         time::TimeExt,
     },
     runtime::{Error, Result, jobs::Done},
@@ -32,7 +34,11 @@ impl Policies {
         let Some(run) = self.runtime.store.read().run(id).await? else {
             return Ok(None);
         };
-        match run.apply_began_at() {
+        // A failed run may have lost the webhook of its apply.
+        match run
+            .apply_began_at()
+            .or((run.phase == Phase::Errored).then_some(run.updated_at))
+        {
             Some(time) => {
                 self.check_apply(&run, self.runtime.tfe.clock.ours(time), lease)
                     .await
@@ -124,10 +130,24 @@ impl Policies {
         if assessment.may_improve && self.time_since_last_step(run) < MAX_TIME_IN_DOUBT {
             return Ok(Some(self.retry_at(run)));
         }
-        // Only a read tells who confirmed it.
-        self.reports
+        // Only a read tells who confirmed it, and where it failed.
+        let (report, reading) = self
+            .reports
             .read_report(run.clone(), REPORT_TIMEOUT, Priority::Active)
             .await?;
+        let has_applied = match report.findings.failed_in {
+            _ if run.apply_began_at().is_some() => true,
+            None if reading.findings.may_improve()
+                && self.time_since_last_step(run) < MAX_TIME_IN_DOUBT =>
+            {
+                return Ok(Some(self.retry_at(run)));
+            }
+            None => run.may_have_applied(),
+            Some(stage) => stage == Stage::Apply,
+        };
+        if !has_applied {
+            return Ok(None);
+        }
 
         let mut work = self.runtime.begin_holding(lease).await?;
         let Some(run) = work.run(&run.id).await?.filter(|it| !is_settled(it)) else {

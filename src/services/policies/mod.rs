@@ -11,10 +11,11 @@ use jiff::Timestamp;
 
 use super::{access::Access, reports::Reports, tracking::Tracking};
 use crate::{
+    api::Part,
     domain::{
         policy::{Policy, StoredFreeze},
         run::Run,
-        selector::{Place, Subject, Variable},
+        selector::{Place, Subject, Tags, Variable},
     },
     runtime::{Interests, Result, Runtime, UnitOfWork},
     store::{Job, Reader},
@@ -121,21 +122,31 @@ impl Policies {
         );
         let mut may_improve = false;
         if applying.iter().any(|it| it.selector.uses(Variable::Report)) {
-            let (report, reading) = self
+            let (mut report, reading) = self
                 .reports
                 .read_report(run.clone(), REPORT_TIMEOUT, priority)
                 .await?;
             may_improve = reading.findings.may_improve();
+            // A report keeps the tags of its time, and a policy goes by those of now.
+            report.tags = place.tags.as_ref().map(Tags::by_key).unwrap_or_default();
+            report
+                .findings
+                .unreadable
+                .retain(|it| it.part != Part::Tags);
             // An unfinished plan destroys nothing yet.
-            let facts = report
+            let mut facts = report
                 .findings
                 .has_plan()
                 .then(|| report.facts())
-                .transpose()?;
+                .transpose()?
+                .unwrap_or_default();
+            if let Some(fields) = facts.as_object_mut().filter(|_| !place.is_described()) {
+                fields.remove("tags");
+            }
             let place = place.clone();
             let choose = move || {
                 let subject = Subject {
-                    report: facts.unwrap_or_default(),
+                    report: facts,
                     ..(&place).into()
                 };
                 applying.retain(|it| it.applies_to(&subject));

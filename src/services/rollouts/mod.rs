@@ -111,6 +111,7 @@ impl Rollouts {
             counts: BTreeMap::new(),
             created_by: principal.name.clone(),
             driver: principal.actor(),
+            starter: None,
             created_at: now,
             updated_at: now,
             finished_at: None,

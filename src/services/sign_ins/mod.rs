@@ -134,6 +134,7 @@ impl SignIns {
         let login = Login {
             method: Method::Sso,
             person: Some(name.clone()),
+            account: None,
         };
         Actor {
             name,
@@ -207,7 +208,7 @@ impl SignIns {
         work.audit(
             Entry::new(Action::SignIn)
                 .by(principal.actor())
-                .saying("at a terminal"),
+                .saying("for a terminal"),
         );
         work.commit().await?;
         Ok(code)

@@ -30,6 +30,7 @@ CREATE TABLE audit (
     id           TEXT NOT NULL,
     created_at   BIGINT NOT NULL,
     type         TEXT NOT NULL,
+    outcome      TEXT NOT NULL,
     actor        TEXT,
     person       TEXT,
     subject      TEXT,
@@ -38,3 +39,6 @@ CREATE TABLE audit (
     state        TEXT NOT NULL
 );
 CREATE INDEX audit_by_time ON audit (created_at);
+
+-- As JSON. A policy counts them among the authors of a run of this upload.
+ALTER TABLE uploads ADD COLUMN uploader TEXT;

@@ -59,7 +59,28 @@ async fn the_commands_approve_freeze_and_export(settings: &[(&str, &str)]) {
     )
     .await;
     applying.until_logged("frozen until").await;
+    assert_eq!(set.stderr, "");
     says("reader", &["freeze"], "active").await;
+    says("reader", &["status"], "acme/prod-*  INC-7").await;
+    let later = [
+        "freeze",
+        "-m",
+        "r",
+        "-w",
+        "acme/x",
+        "--from",
+        "2999-01-10 18:00",
+        "--zone",
+        "Asia/Tokyo",
+        "--for",
+        "2h",
+    ];
+    assert!(
+        says(ADMIN, &later, "covers no workspace")
+            .await
+            .stdout
+            .contains("until 2999-01-10T11:00:00Z")
+    );
     assert_eq!(
         says("two", &["confirm", run], "frozen until").await.code,
         Some(1)
@@ -229,7 +250,7 @@ async fn only_a_sink_that_names_the_audit_log_gets_it_and_reloads_are_in_it() {
         got[1].json["data"]["detail"]
             .as_str()
             .unwrap()
-            .ends_with("1 policy; 2 approvals (policy `production`)")
+            .ends_with("1 policy; 2 approvals (policy `production`) in acme/prod-*")
     );
     rig.until_sink("all", "lag", 0).await;
     assert!(
@@ -242,7 +263,7 @@ async fn only_a_sink_that_names_the_audit_log_gets_it_and_reloads_are_in_it() {
 
 #[tokio::test]
 async fn doctor_lists_the_covered_workspaces_in_which_an_apply_can_go_around() {
-    let mut rig = Rig::under("[{ name = 'production', tags = 'env:prod', approvals = 2 }]").await;
+    let mut rig = Rig::under("[{ name = 'production', tags = 'env:prod', approvals = 2 }, { name = 'typo', workspaces = 'acme/x', approvals = 1 }]").await;
     let url = rig.url.clone();
     rig.set(&[("PUBLIC_URL", &url)]);
     for (name, auto_apply, env) in [
@@ -262,6 +283,10 @@ async fn doctor_lists_the_covered_workspaces_in_which_an_apply_can_go_around() {
     }
     let report = rig.administer(&["doctor"]).await.stdout;
     assert!(
+        report.contains("`typo` covers no workspace") && !report.contains("`production` covers"),
+        "{report}"
+    );
+    assert!(
         report.contains("auto-apply goes around them in acme/a\n"),
         "{report}"
     );
@@ -269,4 +294,28 @@ async fn doctor_lists_the_covered_workspaces_in_which_an_apply_can_go_around() {
         report.contains("whoever may apply in TFE can go around them in acme/a, acme/b\n"),
         "{report}"
     );
+}
+
+#[tokio::test]
+async fn whoever_uploaded_a_runs_code_is_one_of_its_authors() {
+    let rig = Rig::under(&production("forbid_own_runs = true")).await;
+    rig.script(PROD, RunSpec::default());
+    let archive = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let archive = tar::Builder::new(archive)
+        .into_inner()
+        .unwrap()
+        .finish()
+        .unwrap();
+    let upload = rig.posting(
+        "two",
+        &format!("/v1/configurations?workspace={PROD}"),
+        &Value::Null,
+    );
+    let id = Reply::to(upload.body(archive)).await.json["id"].take();
+    let operation = rig
+        .operate(PROD, json!({"configuration_version": id}))
+        .await;
+    let run = rig.until_state(&operation, "waiting").await["run"]["id"].take();
+    let refused = rig.act_as("two", run.as_str().unwrap(), "confirm").await;
+    refused.assert_problem(403, "wrote its code");
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runbell::sim::{Action, Check, Commit, Effect, Fault, Requests, RunSpec};
+use runbell::sim::{Action, Check, Commit, Effect, Failure, Fault, Requests, RunSpec, Status};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -168,7 +168,7 @@ async fn nobody_approves_what_they_started_joined_or_wrote() {
         .run_in("acme/prod-vcs", pushed, "needs_confirmation")
         .await
         .to_string();
-    refuses("one", &run, "wrote its commit").await;
+    refuses("one", &run, "wrote its code").await;
     refuses("three", &run, "link the names with `vcs` in [[people]]").await;
     assert_eq!(rig.approve("four", &run).await, "1 of 1");
 
@@ -219,6 +219,7 @@ async fn an_auto_approved_operation_or_rollout_waits_and_says_for_whom() {
     .await;
     sleep(Duration::from_hours(1)).await;
     assert_eq!(rig.posts_to(APPLY), 1);
+    assert!(rig.audit("result=refused").await.is_empty());
     rig.approve("four", run).await;
     rig.until_step(&rollout, 1, |it| it["state"] == "succeeded")
         .await;
@@ -423,4 +424,90 @@ async fn a_policy_by_name_costs_no_call_until_somebody_confirms() {
     assert_eq!(rig.reads_of(run), 0);
     rig.approve("two", run).await;
     assert_eq!(rig.reads_of(run), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_apply_is_a_bypass_even_without_its_webhook_and_a_failed_plan_is_none() {
+    let rig = Rig::under(&production("approvals = 2")).await;
+    let fails = |failure| {
+        RunSpec {
+            auto_apply: Some(true),
+            ..failing(failure)
+        }
+        .lose(Status::Applying)
+    };
+    rig.run_in("acme/prod-plan", fails(Failure::Plan), "errored")
+        .await;
+    let run = rig.run_in(PROD, fails(Failure::Apply), "errored").await;
+    sleep(Duration::from_mins(5)).await;
+    let entries = rig.audit("action=bypass").await;
+    assert_eq!(
+        (entries.len(), &entries[0]["subject"]),
+        (1, &json!(run.to_string()))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_forbid_own_runs_only_another_person_overrides_and_breaking_glass_there_excuses_no_later_bypass()
+ {
+    let rig = Rig::under(&production("forbid_own_runs = true")).await;
+    let held = RunSpec {
+        policy_check: Some(Check::SoftFail),
+        ..RunSpec::default()
+    };
+    let run = rig.run_in(PROD, held, "needs_override").await;
+    rig.act_as("one", run, "override")
+        .await
+        .assert_problem(403, "somebody else");
+    rig.act(run, "override")
+        .await
+        .assert_problem(403, "is a machine");
+    let body = json!({"break_glass": true, "comment": "INC-7"});
+    rig.post_as("on-call", &format!("/v1/runs/{run}/override"), body)
+        .await;
+    rig.until_phase(run, "needs_confirmation").await;
+    rig.sim.confirm(run).unwrap();
+    rig.until_run(run, "bypassed", "the policy `production`")
+        .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn whoever_started_a_rollout_stays_an_author_when_somebody_else_resumes_it() {
+    let rig = Rig::under(&production("forbid_own_runs = true")).await;
+    rig.script(PROD, RunSpec::default());
+    rig.sim.script_next(PROD, failing(Failure::Plan));
+    let rollout = rig
+        .start_rollout("two", json!({"steps": [{"workspace": PROD}]}))
+        .await;
+    rig.until_step(&rollout, 0, |it| it["state"] == "failed")
+        .await;
+    rig.post_as(ADMIN, &format!("/v1/rollouts/{rollout}/resume"), json!({}))
+        .await;
+    let step = rig
+        .until_step(&rollout, 0, |it| it["state"] == "waiting")
+        .await;
+    let refused = rig
+        .act_as("two", step["run"].as_str().unwrap(), "confirm")
+        .await;
+    refused.assert_problem(403, "dev-2 started this run");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expression_cannot_say_no_by_a_missing_list_or_by_old_tags() {
+    let policies = "[
+        { name = 'a', approvals = 2, if = 'has(report.resources) && report.resources.size() > 5' },
+        { name = 'b', approvals = 3, if = 'has(report.tags.env)' },
+    ]";
+    let rig = Rig::under(policies).await;
+    let mut disagreeing = RunSpec::default().changing([("aws_instance.web", Effect::Update)]);
+    disagreeing.changes.destroy += 1;
+    let doubtful = rig.run_in(PROD, disagreeing, "needs_confirmation").await;
+    assert_eq!(rig.approve("two", doubtful).await, "1 of 2");
+
+    let retagged = rig
+        .run_in(WEB, RunSpec::default(), "needs_confirmation")
+        .await;
+    rig.until_report(retagged, "plan").await;
+    rig.sim.bind_tag(WEB, "env", "prod");
+    assert_eq!(rig.approve("two", retagged).await, "1 of 3");
 }

@@ -49,6 +49,7 @@ async fn it_says_who_did_what_and_how_and_what_came_of_it() {
         rig.audit_lines("person=dev-2@example.com").await,
         [&in_prod[2..3], &in_web].concat()
     );
+    assert_eq!(rig.audit_lines("result=refused,failed").await, in_prod[..2]);
     assert_eq!(rig.audit_lines("person=reader").await, in_prod[..1]);
 
     let last = rig.audit("").await.pop().unwrap();
@@ -155,7 +156,7 @@ async fn it_outlasts_the_runs_by_a_retention_of_its_own() {
         TEAM[0],
         TEAM[1],
         ("RETENTION", "2m"),
-        ("AUDIT__RETENTION", "10m"),
+        ("AUDIT__RETENTION", "600s"),
     ])
     .await;
     let run = rig.waiting_in_prod().await;

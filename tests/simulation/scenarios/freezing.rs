@@ -37,6 +37,12 @@ async fn an_operation_waits_out_a_freeze_and_says_until_when() {
         (&waiting["state"], &waiting["run"]["freeze"]["reason"]),
         (&json!("waiting"), &json!("INC-7"))
     );
+    assert!(
+        waiting["detail"]
+            .as_str()
+            .unwrap()
+            .ends_with("then confirmed by itself")
+    );
     let refused = rig
         .act(waiting["run"]["id"].as_str().unwrap(), "confirm")
         .await;

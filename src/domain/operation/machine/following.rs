@@ -61,6 +61,12 @@ impl Machine<'_> {
                 .filter(|_| is_due)
                 .map(|why| format!("cannot confirm the run yet: {why}")),
             (Phase::NeedsOverride, ..) => Some("a failed check needs an override".to_owned()),
+            (_, None, Some(hold))
+                if self.operation.spec.confirms_itself()
+                    && run.review().is_some_and(|it| it.tally().is_none()) =>
+            {
+                Some(format!("{hold}; it is then confirmed by itself"))
+            }
             (.., Some(hold)) => Some(hold),
             (_, Some(why), _) => Some(format!("the plan needs a confirmation, because {why}")),
             (_, None, _) => Some("the plan needs a confirmation".to_owned()),
