@@ -19,8 +19,9 @@ pub fn counts(rollout: &Rollout) -> String {
 
 pub fn standing(step: &RolloutStep) -> String {
     match (step.state, &step.detail, &step.run) {
-        (StepState::Waiting, Some(detail), Some(run)) => {
-            format!("waiting on {run}: {detail}")
+        // No person can do anything in a freeze.
+        (StepState::Waiting, Some(detail), Some(run)) if !detail.starts_with("frozen ") => {
+            format!("waiting for a person on {run}: {detail}")
         }
         (state, Some(detail), _) => format!("{state}: {detail}"),
         (state, None, _) => state.to_string(),
