@@ -23,5 +23,6 @@ mod sinks;
 mod slack;
 mod store;
 mod tfe;
+mod vcs;
 
 pub use cli::main;

@@ -139,6 +139,7 @@ mirror! {
         Override,
         BreakGlass,
         Bypass,
+        PreApply,
         Start,
         Resume,
         Upload,

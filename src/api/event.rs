@@ -28,13 +28,13 @@ pub struct Event {
     #[serde(rename = "type")]
     #[schema(examples("runbell.run.applied"))]
     pub kind: String,
-    /// A run's or an operation's id, or a workspace.
+    /// A run's or an operation's id, a workspace, or a commit.
     pub subject: String,
     /// When runbell recorded it.
     pub time: Timestamp,
     pub sequence: Cursor,
     pub datacontenttype: String,
-    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout`, a `WorkspaceNotice` or an `AuditEntry`.
+    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout`, a `WorkspaceNotice`, a `CommitUpdate` or an `AuditEntry`.
     #[schema(value_type = Object)]
     pub data: Box<RawValue>,
 }

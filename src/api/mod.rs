@@ -4,6 +4,7 @@ mod action;
 mod audit;
 mod backfill;
 mod checks;
+mod commit;
 mod details;
 mod event;
 mod fleet;
@@ -24,13 +25,14 @@ mod token;
 mod webhook;
 
 pub use self::{
-    action::*, audit::*, backfill::*, checks::*, details::*, event::*, fleet::*, mirror::Convert,
-    operation::*, operation_request::*, plan::*, policy::*, problem::*, query::*, report::*,
-    rollout::*, run::*, sink::*, stats::*, token::*, webhook::*,
+    action::*, audit::*, backfill::*, checks::*, commit::*, details::*, event::*, fleet::*,
+    mirror::Convert, operation::*, operation_request::*, plan::*, policy::*, problem::*, query::*,
+    report::*, rollout::*, run::*, sink::*, stats::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     event::Cursor,
     glob::{NamePattern, TypePattern, WorkspacePattern},
+    markdown,
     names::{
         CommitSha, ConfigurationId, FreezeId, OperationId, Organization, RolloutId, RunId,
         SinkName, Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
@@ -44,4 +46,5 @@ pub use crate::domain::{
     status::Status,
     text,
     time::Span,
+    vcs::RepositoryUrl,
 };

@@ -181,6 +181,9 @@ pub struct Destination {
     pub working_directory: Option<String>,
     /// To show to whoever uploads.
     pub warning: Option<String>,
+    /// A forge is configured, so an operation's `commit` is of use.
+    #[serde(default)]
+    pub takes_commit: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -5,11 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{AddressPattern, ConfigurationId, Money, Span, WorkspaceRef, mirror::mirror};
+use super::{
+    AddressPattern, ConfigurationId, Money, SourceCommit, Span, WorkspaceRef, mirror::mirror,
+};
 use crate::domain::{
     names::is_word,
     operation::{self, Spec},
     plan,
+    vcs::CommitRef,
 };
 
 const MAX_RETRIES: u32 = 20;
@@ -40,6 +43,9 @@ pub struct OperationRequest {
     pub save_plan: bool,
     /// Needs the `configure` scope.
     pub configuration_version: Option<ConfigurationId>,
+    /// With `configuration_version`: shows the run in the commit's pull request and status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<SourceCommit>,
     /// A destroy succeeds, doing nothing, in a workspace that has no configuration.
     pub allow_missing_configuration: bool,
     pub require: Require,
@@ -60,6 +66,10 @@ impl OperationRequest {
         let it = self.clone();
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let retry_delay = it.retry_delay.map_or(Duration::from_secs(1), |span| span.0);
+        let commit = it.commit.map(|it| {
+            CommitRef::new(it.repository, it.sha.as_str(), it.pull_request)
+                .ok_or("commit.sha: give the whole hash")
+        });
         let spec = Spec {
             kind: it.kind.into(),
             confirm: it.confirm.into(),
@@ -74,6 +84,7 @@ impl OperationRequest {
             configuration: it.configuration_version,
             configuration_digest: None,
             bypassed_repository: None,
+            commit: commit.transpose()?,
             allow_missing_configuration: it.allow_missing_configuration,
             require: it.require.into(),
             retries: it.retries,
@@ -107,6 +118,7 @@ fn fault(spec: &Spec) -> Option<&'static str> {
         (has_blank(&spec.replace), "replace: an address is empty"),
         (!spec.replace.is_empty() && matches!(spec.kind, Kind::Destroy | Kind::Refresh), "replace: only an apply or a plan can replace resources"),
         (!spec.variables.keys().all(is_identifier), "variables: a name must start with a letter or _, and hold only letters, digits, _ and -"),
+        (spec.commit.is_some() && spec.configuration.is_none(), "commit: it needs the configuration_version that was packed from it"),
         (spec.allow_missing_configuration && spec.kind != Kind::Destroy, "allow_missing_configuration: only a destroy takes it"),
         (has_blank(&require.variable_sets) || has_blank(&require.policy_sets) || has_blank(&require.variables), "require: a name is empty"),
         (spec.guards.protect.len().max(spec.guards.prevent_destroy.len()) > MAX_GUARDS, "guards: at most 100 patterns in a list"),

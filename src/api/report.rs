@@ -105,6 +105,10 @@ impl Change {
         resources::Change::from(self).destroys()
     }
 
+    pub fn mark(self) -> char {
+        resources::Change::from(self).mark()
+    }
+
     /// In capitals if it destroys, for where there is no colour.
     pub fn word(self) -> String {
         match self.destroys() {

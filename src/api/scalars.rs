@@ -37,6 +37,7 @@ string_schemas! {
     FreezeId: "runbell's id of a freeze.";
     SinkName: "A sink's name in the settings.";
     CommitSha: "A commit's hash, or the start of it.";
+    RepositoryUrl: "A repository's page, such as `https://github.com/acme/infra`.";
     Organization: "An organization's name.";
     Status: "A run's status, kept as TFE wrote it.";
     Trigger: "A notification's trigger, kept as TFE wrote it.";

@@ -8,7 +8,7 @@ use super::{load_settings, outside};
 use crate::{
     domain::{coverage::Selection, names::Organization},
     runtime::Error,
-    services::fleet::{Aim, Connection, Fleet},
+    services::fleet::{Aim, Connection, Fleet, TaskAim},
     tfe::{self, Priority},
 };
 
@@ -18,6 +18,7 @@ pub async fn connect(
     organization: &Organization,
     selection: &Selection,
     aim: Aim,
+    task_aim: Option<TaskAim>,
     is_dry_run: bool,
     mut report: impl FnMut(Connection, usize),
 ) -> anyhow::Result<()> {
@@ -32,7 +33,10 @@ pub async fn connect(
         !fleet.is_empty(),
         "no workspace of {organization} that the token may see fits what was asked for"
     );
-    Ok(fleet
-        .connect(aim, is_dry_run, |it| report(it, fleet.workspaces.len()))
-        .await?)
+    let mut report = |it| report(it, fleet.workspaces.len());
+    fleet.connect(aim, is_dry_run, &mut report).await?;
+    if let Some(aim) = task_aim {
+        fleet.connect_task(aim, is_dry_run, report).await?;
+    }
+    Ok(())
 }

@@ -62,7 +62,8 @@ pub fn folder_of(file: &Path) -> &Path {
 
 pub fn hook(settings: &Settings) -> Result<tfe::Hook, config::Error> {
     Ok(tfe::Hook {
-        url: settings.webhook_url()?,
+        url: settings.hook_url("tfe")?,
+        task_url: settings.hook_url("tfe-task")?,
         // The settings do not load without one.
         secret: settings
             .tfe

@@ -1,4 +1,4 @@
-//! The settings that SIGHUP replaces: sinks, Slack, the reports' selector, tokens, people, grants, policies, secrets and `read_only`.
+//! The settings that SIGHUP replaces: sinks, Slack, forges, the reports' selector, tokens, people, grants, policies, secrets and `read_only`.
 
 use std::{collections::BTreeMap, mem::take, path::Path, sync::Arc};
 
@@ -23,6 +23,7 @@ use crate::{
     sinks,
     slack::Slack,
     tfe::signature::Verifier,
+    vcs,
 };
 
 pub struct Reloadable {
@@ -82,7 +83,7 @@ impl Reloadable {
     }
 }
 
-/// Takes them out of the settings. Each Slack channel is a sink too.
+/// Takes them out of the settings. Each Slack channel and each forge is a sink too.
 pub fn sinks(settings: &mut Settings) -> anyhow::Result<(Vec<Sink>, Option<Arc<Slack>>)> {
     let mut sinks: Vec<_> = take(&mut settings.sinks)
         .into_iter()
@@ -102,6 +103,14 @@ pub fn sinks(settings: &mut Settings) -> anyhow::Result<(Vec<Sink>, Option<Arc<S
             "sinks: {name} is the name of a Slack channel's sink; choose another"
         );
         sinks.push(channel);
+    }
+    for forge in &settings.forges {
+        let name = &forge.site.name;
+        ensure!(
+            sinks.iter().all(|it| it.name != *name),
+            "vcs: {name} is the name of a sink; give the forge another `name`"
+        );
+        sinks.push(vcs::sink(forge.clone()).with_context(|| format!("vcs: cannot set up {name}"))?);
     }
     Ok((sinks, slack))
 }
@@ -130,6 +139,8 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
         reports: settings.reported(),
         audit_events: settings.has_audit_sink(),
         policies: take(&mut settings.policies),
+        forges: settings.forges.iter().map(|it| it.site.clone()).collect(),
+        dashboard_url: settings.dashboard_url.clone(),
     };
     let (sinks, slack) = sinks(settings)?;
     if settings.tokens.is_empty() {
@@ -203,7 +214,7 @@ pub async fn reload(app: &App, file: Option<&Path>, running: &Fixed) {
             tracing::info!(
                 file = %file.map_or("none; start with --config to use one".into(), Path::to_string_lossy),
                 read_only,
-                "reloaded sinks, Slack, tokens, people, grants, policies, secrets and read_only"
+                "reloaded sinks, Slack, forges, tokens, people, grants, policies, secrets and read_only"
             )
         }
         Err(error) => tracing::error!(

@@ -37,7 +37,7 @@ impl Service {
             .transpose()?;
         let address = listener.local_addr()?;
         let hooks_address = hooks.as_ref().map(TcpListener::local_addr).transpose()?;
-        let webhook_url = settings.webhook_url().map_or_else(
+        let webhook_url = settings.hook_url("tfe").map_or_else(
             |_| format!("http://{}/hooks/tfe", hooks_address.unwrap_or(address)),
             String::from,
         );

@@ -28,6 +28,7 @@ use crate::{
         actions::Actions,
         audit::Audit,
         backfill::Backfills,
+        commits::Commits,
         delivery::{Context, Delivery},
         feed::Feed,
         housekeeping::Housekeeping,
@@ -37,6 +38,7 @@ use crate::{
         reconciler::Reconciler,
         reports::Reports,
         rollouts::Rollouts,
+        run_tasks::RunTasks,
         sign_ins::SignIns,
         tracking::Tracking,
     },
@@ -81,6 +83,14 @@ impl Replica {
                 runtime: runtime.clone(),
                 delivery: services.delivery.clone(),
                 audit_retention: settings.audit_retention,
+            },
+            commits: Commits {
+                runtime: runtime.clone(),
+                reports: services.reports.clone(),
+            },
+            run_tasks: RunTasks {
+                runtime: runtime.clone(),
+                policies: services.policies.clone(),
             },
             names_interval: settings.names_interval,
         });
@@ -179,6 +189,8 @@ struct Workers {
     app: App,
     reconciler: Arc<Reconciler>,
     housekeeping: Housekeeping,
+    commits: Commits,
+    run_tasks: RunTasks,
     names_interval: Option<Duration>,
 }
 
@@ -250,6 +262,9 @@ impl Workers {
             (Job::Survey, ..) => services.overview.survey().boxed(),
             (Job::Report(run), ..) => services.reports.announce(run, lease).boxed(),
             (Job::Review(run), ..) => services.policies.review(run, lease).boxed(),
+            (Job::Callback(id), ..) => self.run_tasks.call_back(id, lease).boxed(),
+            (Job::CommitRun(run), ..) => self.commits.note_run(run, lease).boxed(),
+            (Job::Commit(id), ..) => self.commits.announce(id, lease).boxed(),
             (Job::Backfill(organization), ..) => {
                 services.backfills.work(organization, lease).boxed()
             }

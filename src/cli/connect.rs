@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{Condition, Organization, Tag},
-    app::{self, Aim, Connected, Connection, NamePattern, Selection},
+    app::{self, Aim, Connected, Connection, Enforcement, NamePattern, Selection, TaskAim},
 };
 
 #[derive(clap::Args)]
@@ -27,18 +27,31 @@ pub struct Args {
     /// Give each workspace a configuration of its own, even where its project has one
     #[arg(long, conflicts_with_all = ["rotate", "remove"])]
     per_workspace: bool,
+    /// Also install the run task, which shows speculative plans and, if mandatory, enforces policies inside TFE
+    #[arg(long, value_name = "MODE", conflicts_with_all = ["rotate", "remove"])]
+    run_task: Option<RunTask>,
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Give every configuration the first of the webhook secrets, and create none
+    /// Give every configuration and the run task the first of the webhook secrets, and create none
     #[arg(long, conflicts_with = "remove")]
     rotate: bool,
-    /// Delete the configurations that post to runbell
+    /// Delete the configurations and the run task that post to runbell
     #[arg(long)]
     remove: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum RunTask {
+    /// If runbell is down, runs are delayed and then go on
+    Advisory,
+    /// If runbell is down, runs fail
+    Mandatory,
+    /// Remove it, and keep the notifications
+    Off,
 }
 
 #[derive(clap::Args)]
@@ -98,18 +111,23 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         (_, true) => Aim::Remove,
         _ => Aim::Connect,
     };
-    let (mut report, mut meter, mut done) = (
+    let task_aim = match (aim, args.run_task) {
+        (Aim::Rotate, _) => Some(TaskAim::Rotate),
+        (Aim::Remove, _) | (_, Some(RunTask::Off)) => Some(TaskAim::Remove),
+        (_, Some(RunTask::Advisory)) => Some(TaskAim::Install(Enforcement::Advisory)),
+        (_, Some(RunTask::Mandatory)) => Some(TaskAim::Install(Enforcement::Mandatory)),
+        (Aim::Connect, None) => None,
+    };
+    let (mut report, mut meter) = (
         Report {
             dry_run: args.dry_run,
             ..Report::default()
         },
         Meter::start(),
-        0,
     );
     let mut causes = BTreeSet::new();
     let hear = |it: Connection, all| {
-        done += usize::from(!it.target.starts_with("project "));
-        meter.show(done, all);
+        meter.show(it.done, all);
         if !args.json && it.result < Connected::Unchanged {
             let (would, why) = (
                 if args.dry_run { "would be " } else { "" },
@@ -141,6 +159,7 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
             ..args.which.into()
         },
         aim,
+        task_aim,
         args.dry_run,
         hear,
     )

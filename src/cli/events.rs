@@ -9,7 +9,7 @@ use super::{
     listing::{Choice, Format, choosing, csv},
     output::{self, headline, time},
 };
-use crate::api::{After, Cursor, Event, EventsQuery, Several, TypePattern};
+use crate::api::{After, CommitUpdate, Cursor, Event, EventsQuery, Several, TypePattern};
 
 /// How far back `--follow` starts, like `tail -f`.
 const RECENT: i64 = 100;
@@ -138,7 +138,9 @@ fn describe(event: &Event, format: Format) -> io::Result<()> {
     }
     let about = [
         gist.workspace,
-        gist.id,
+        gist.id.or(event
+            .data_as::<CommitUpdate>()
+            .map(|_| event.subject.clone())),
         gist.status.or(gist.message.as_deref().map(headline)),
     ];
     let about: Vec<_> = about.into_iter().flatten().collect();

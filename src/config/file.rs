@@ -38,6 +38,7 @@ pub struct File {
     pub audit: Audit,
     pub sinks: Vec<super::sinks::Written>,
     pub slack: Option<super::slack::Written>,
+    pub vcs: Vec<super::vcs::Written>,
 }
 
 #[derive(Deserialize)]

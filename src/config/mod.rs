@@ -17,6 +17,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod values;
+mod vcs;
 
 use std::{
     collections::BTreeMap,
@@ -38,6 +39,7 @@ pub use self::{
     sinks::{Destination, Http, Nats, Sink, Start},
     slack::{Route, Slack},
     source::{Environment, read_table},
+    vcs::{Forge, ForgeLogin},
 };
 use crate::domain::{
     access::{Directory, Grant, Principal},
@@ -72,6 +74,8 @@ pub struct Settings {
     /// A second address, for `/hooks` and the probes alone.
     pub hooks_listen: Option<SocketAddr>,
     pub public_url: Option<Url>,
+    /// `public_url`, unless that serves the hooks alone.
+    pub dashboard_url: Option<Url>,
     pub database: Database,
     pub log_format: LogFormat,
     pub log_level: LogLevel,
@@ -102,6 +106,7 @@ pub struct Settings {
     pub reports: Reports,
     pub sinks: Vec<Sink>,
     pub slack: Option<Slack>,
+    pub forges: Vec<Forge>,
     /// No file or variable sets it.
     pub is_demo: bool,
 }
@@ -229,14 +234,14 @@ impl Settings {
             .any(|it| it.names_audit())
     }
 
-    /// Where TFE is to post.
-    pub fn webhook_url(&self) -> Result<Url, Error> {
+    /// Where TFE is to post, for a route below `/hooks`.
+    pub fn hook_url(&self, route: &str) -> Result<Url, Error> {
         let fix = "set it to the address at which TFE reaches runbell, such as \"https://runbell.example.com\"";
         let public = self
             .public_url
             .as_ref()
             .map(|url| url.as_str().trim_end_matches('/'));
-        let url = public.and_then(|url| format!("{url}/hooks/tfe").parse().ok());
+        let url = public.and_then(|url| format!("{url}/hooks/{route}").parse().ok());
         url.ok_or_else(|| Error::new("public_url", fix))
     }
 }

@@ -22,6 +22,7 @@ use super::{
     slack,
     source::WEBHOOK_SECRET,
     values::{Interval, Secret},
+    vcs,
 };
 use crate::domain::{
     access::{Directory, Principal, Via},
@@ -70,7 +71,9 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
     let public_url = file.public_url.map(|url| {
         web_address(
             "public_url",
-            url.trim_end_matches('/').trim_end_matches("/hooks/tfe"),
+            url.trim_end_matches('/')
+                .trim_end_matches("/hooks/tfe-task")
+                .trim_end_matches("/hooks/tfe"),
         )
     });
     let public_url = public_url.transpose()?;
@@ -110,12 +113,14 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
         audit_retention: audit_retention(file.audit)?,
         reports: reports::resolve(file.reports, environment)?,
         sinks: sinks::resolve(file.sinks, environment)?,
+        forges: vcs::resolve(file.vcs, environment)?,
         slack: file
             .slack
             .map(|it| slack::resolve(it, &people, &tokens, environment))
             .transpose()?,
         tokens,
         people,
+        dashboard_url,
         admin_token_file: file
             .admin_token_file
             .unwrap_or_else(|| environment.admin_token_file()),

@@ -93,6 +93,12 @@ impl Settings {
         for (key, rule) in numbered("slack.approvers", approvers.iter()) {
             warnings.extend(lacking_organizations(&key, &rule.workspaces));
         }
+        warnings.extend((!has_token && !self.forges.is_empty()).then(|| Warning {
+            key: "vcs".to_owned(),
+            problem:
+                "only TFE's API tells what a plan changes, and there is no token for it".to_owned(),
+            fix: "set tfe.token".to_owned(),
+        }));
         warnings.extend(self.warnings_about_people());
         warnings
     }
@@ -186,6 +192,7 @@ impl Settings {
             names_interval,
             reports,
             audit_retention,
+            dashboard_url: _,
             people: _,
             policies: _,
             read_only: _,
@@ -194,6 +201,7 @@ impl Settings {
             admin_token_file: _,
             sinks: _,
             slack: _,
+            forges: _,
             is_demo: _,
         } = self;
         let database = match database {

@@ -180,7 +180,11 @@ impl Entry<'_> {
             .collect()
     }
 
-    fn secret(&self, field: &str, written: Option<Secret>) -> Result<Option<SecretString>, Error> {
+    pub fn secret(
+        &self,
+        field: &str,
+        written: Option<Secret>,
+    ) -> Result<Option<SecretString>, Error> {
         written
             .map(|secret| secret.resolve(&self.key(field), self.environment))
             .transpose()

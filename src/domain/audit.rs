@@ -30,6 +30,7 @@ pub enum Action {
     Override,
     BreakGlass,
     Bypass,
+    PreApply,
     Start,
     Resume,
     Upload,

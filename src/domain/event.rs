@@ -31,6 +31,7 @@ pub enum EventType {
     Operation(State),
     Rollout(State),
     Workspace(NoticeKind),
+    CommitUpdated,
 }
 
 impl EventType {
@@ -42,6 +43,7 @@ impl EventType {
                 Self::ApprovalWithdrawn,
                 Self::BreakGlass,
                 Self::Bypassed,
+                Self::CommitUpdated,
             ])
             .chain(audit::Action::VARIANTS.iter().copied().map(Self::Audit))
             .chain(Milestone::VARIANTS.iter().copied().map(Self::Report))
@@ -62,6 +64,7 @@ impl fmt::Display for EventType {
             Self::ApprovalWithdrawn => f.write_str("runbell.approval.withdrawn"),
             Self::BreakGlass => f.write_str("runbell.policy.break_glass"),
             Self::Bypassed => f.write_str("runbell.policy.bypassed"),
+            Self::CommitUpdated => f.write_str("runbell.commit.updated"),
             Self::Audit(action) => write!(f, "{AUDIT_PREFIX}.{action}"),
             Self::Report(milestone) => write!(f, "runbell.report.{milestone}"),
             Self::Operation(state) => write!(f, "runbell.operation.{state}"),

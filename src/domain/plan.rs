@@ -78,9 +78,8 @@ impl Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.status.as_str(), self.delta_monthly, &self.error) {
-            ("finished", Some(Money(delta)), _) => {
-                let sign = if delta < 0.0 { '-' } else { '+' };
-                write!(f, "{sign}${:.2} a month", delta.abs())?;
+            ("finished", Some(delta), _) => {
+                write!(f, "{} a month", delta.as_change())?;
                 if let (Some(Money(prior)), Some(Money(proposed))) =
                     (self.prior_monthly, self.proposed_monthly)
                 {
@@ -101,6 +100,17 @@ impl fmt::Display for Cost {
 /// A decimal amount. It is only compared and shown, never summed, so a float is exact enough.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub struct Money(f64);
+
+impl Money {
+    /// Such as `+$12.50`.
+    pub fn as_change(self) -> String {
+        format!(
+            "{}${:.2}",
+            if self.0 < 0.0 { '-' } else { '+' },
+            self.0.abs()
+        )
+    }
+}
 
 impl FromStr for Money {
     type Err = InvalidName;

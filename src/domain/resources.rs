@@ -32,6 +32,15 @@ pub enum Change {
 }
 
 impl Change {
+    /// As in a diff.
+    pub fn mark(self) -> char {
+        match self {
+            Self::Delete | Self::Replace => '-',
+            Self::Create => '+',
+            Self::Forget | Self::Update | Self::Import | Self::Move => '~',
+        }
+    }
+
     pub fn destroys(self) -> bool {
         matches!(self, Self::Delete | Self::Replace)
     }

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     api,
     domain::access::{Permit, rights::ReadAll},
+    services::tracking::Hook,
     tfe::signature,
 };
 
@@ -25,6 +26,7 @@ use crate::{
     request_body(content = Object, description = "A notification, at most 1 MiB"),
     responses(
         (status = 200, description = "Committed", body = api::Receipt),
+        (status = 400, description = "It is a run task's request"),
         (status = 401, description = "The signature is wrong, empty or missing"),
         (status = 408, description = "The body came too slowly"),
         (status = 413, description = "The body is too large"),
@@ -32,6 +34,30 @@ use crate::{
     ),
 )]
 pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<api::Receipt>> {
+    take(app, Hook::Notification, signature::HEADER, request).await
+}
+
+/// Take a run task's request from TFE
+///
+/// 200 means that it is committed to disk. The result follows by callback.
+#[utoipa::path(
+    post, path = "/hooks/tfe-task", tag = "webhooks",
+    params(("X-TFC-Task-Signature" = String, Header, description = "Hex HMAC-SHA512 of the body")),
+    request_body(content = Object, description = "A run task's request, at most 1 MiB"),
+    responses(
+        (status = 200, description = "Committed", body = api::Receipt),
+        (status = 400, description = "It does not say where to call back"),
+        (status = 401, description = "The signature is wrong, empty or missing"),
+        (status = 408, description = "The body came too slowly"),
+        (status = 413, description = "The body is too large"),
+        (status = 503, description = "It cannot be committed now"),
+    ),
+)]
+pub async fn receive_task(State(app): State<App>, request: Request) -> Result<Json<api::Receipt>> {
+    take(app, Hook::RunTask, signature::TASK_HEADER, request).await
+}
+
+async fn take(app: App, hook: Hook, header: &str, request: Request) -> Result<Json<api::Receipt>> {
     let (mut parts, body) = request.into_parts();
     let body = read_body(&mut parts, body, &app)
         .await
@@ -43,11 +69,8 @@ pub async fn receive(State(app): State<App>, request: Request) -> Result<Json<ap
             };
             app.services.runtime.metrics.webhooks.count(outcome);
         })?;
-    let signature = parts
-        .headers
-        .get(signature::HEADER)
-        .map(|value| value.as_bytes());
-    let outcome = app.services.tracking.receive(signature, body).await?;
+    let signature = parts.headers.get(header).map(|value| value.as_bytes());
+    let outcome = app.services.tracking.receive(hook, signature, body).await?;
     Ok(Json(api::Receipt { outcome }))
 }
 

@@ -57,6 +57,7 @@ pub struct App {
 fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::with_openapi(openapi::preamble())
         .routes(routes!(hooks::receive))
+        .routes(routes!(hooks::receive_task))
         .routes(routes!(slack::receive_from_slack))
         .routes(routes!(hooks::list_unreadable))
         .routes(routes!(runs::list_runs))
@@ -127,6 +128,7 @@ pub fn whole() -> Router<App> {
 pub fn hooks_alone() -> Router<App> {
     Router::new()
         .route("/hooks/tfe", post(hooks::receive))
+        .route("/hooks/tfe-task", post(hooks::receive_task))
         .route("/hooks/slack", post(slack::receive_from_slack))
         .route("/healthz", get(probes::healthz))
         .route("/readyz", get(probes::readyz))

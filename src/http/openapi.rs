@@ -12,6 +12,7 @@ use crate::api;
 #[openapi(components(schemas(
     api::Problem,
     api::WorkspaceNotice,
+    api::CommitUpdate,
     api::After,
     api::Goal,
     api::Until,

@@ -1,9 +1,12 @@
 //! What the settings need to know from TFE. With none of it, a run that keeps notifying costs no call.
 
+use url::Url;
+
 use crate::domain::{
     policy::Policy,
     run::Run,
     selector::{Place, Selector, Verdict},
+    vcs::{RepositoryUrl, Site},
 };
 
 #[derive(Debug, Default)]
@@ -17,9 +20,17 @@ pub struct Interests {
     pub policies: Vec<Policy>,
     /// A sink asks for the audit log, whose entries then go into the event log too.
     pub audit_events: bool,
+    pub forges: Vec<Site>,
+    pub dashboard_url: Option<Url>,
 }
 
 impl Interests {
+    /// To a page of the dashboard, if people can reach that.
+    pub fn link(&self, page: impl std::fmt::Display) -> Option<Url> {
+        let root = self.dashboard_url.as_ref()?.as_str().trim_end_matches('/');
+        format!("{root}/{page}").parse().ok()
+    }
+
     /// By what the run itself says.
     pub fn may_want_reports_of(&self, run: &Run) -> bool {
         let place = || Place {
@@ -30,6 +41,23 @@ impl Interests {
         self.reports
             .iter()
             .any(|it| it.covers(&place()) != Verdict::No)
+    }
+
+    /// The first that lists the repository.
+    pub fn forge_for(&self, repository: &RepositoryUrl) -> Option<&Site> {
+        self.forges
+            .iter()
+            .find(|it| it.name_of(repository).is_some())
+    }
+
+    /// Without a run task or an operation to name it, only a report tells a run's commit.
+    pub fn may_concern_a_forge(&self, run: &Run) -> bool {
+        match &run.commit {
+            _ if self.forges.is_empty() => false,
+            _ if run.operation().is_some() => true,
+            Some(commit) => self.forge_for(&commit.repository).is_some(),
+            None => run.milestone().is_some() && !run.is_without_commit(),
+        }
     }
 
     pub fn may_have_a_policy_for(&self, run: &Run) -> bool {

@@ -46,7 +46,7 @@ fn max_running(kind: JobKind) -> usize {
         // Renaming a whole fleet must leave room for other calls.
         JobKind::CheckName => 4,
         // Each can hold the list of a large plan.
-        JobKind::Report | JobKind::Review => 8,
+        JobKind::Report | JobKind::Review | JobKind::CommitRun => 8,
         _ => 256,
     }
 }

@@ -56,7 +56,7 @@ pub fn of_request(request_id: &str) -> Span {
 pub fn of_job(job: &Job) -> Span {
     let span = span!("job", kind = %job.kind(), subject = Empty);
     let field = match job {
-        Job::Actions(_) | Job::Report(_) | Job::Review(_) => RunId::NAME,
+        Job::Actions(_) | Job::Report(_) | Job::Review(_) | Job::CommitRun(_) => RunId::NAME,
         Job::Operation(_) => OperationId::NAME,
         Job::Rollout(_) => RolloutId::NAME,
         _ => "subject",

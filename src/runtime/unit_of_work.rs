@@ -293,6 +293,9 @@ impl UnitOfWork<'_> {
         {
             self.schedule(Job::Report(id.clone()));
         }
+        if event.is_some() && self.runtime.interests().may_concern_a_forge(&run) {
+            self.schedule(Job::CommitRun(id.clone()));
+        }
         if let Some(kind) = event {
             let broken_glass = action
                 .as_ref()

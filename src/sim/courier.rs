@@ -1,4 +1,4 @@
-//! Signs webhooks and posts them, once each.
+//! Signs and posts notifications, once each, and run tasks' requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use sha2::Sha512;
 use tokio::sync::Semaphore;
 
 use super::shared::Shared;
-use super::{Outcome, RunId, Webhook};
+use super::{Outcome, RunId, Webhook, api};
 
 /// Keeps a burst of thousands of runs within the limit on open files.
 const CONNECTIONS: usize = 64;
@@ -65,7 +65,26 @@ impl Courier {
         }
     }
 
+    /// One try, for the run's task result at `index`.
+    pub async fn request_task(self: Arc<Self>, shared: Arc<Shared>, run: RunId, index: usize) {
+        let _connection = self.connections.acquire().await;
+        // The run may have been deleted, before or during the request.
+        if let Some((target, body)) = shared.read(|world| api::task_request(world, run, index)) {
+            let outcome = self.post_to_task(&target, body).await;
+            let _ = shared.update(|world| world.finish_task_request(run, index, &outcome));
+        }
+    }
+
     pub async fn post(&self, target: &Webhook, body: String) -> Outcome {
+        self.post_signed("X-TFE-Notification-Signature", target, body)
+            .await
+    }
+
+    pub async fn post_to_task(&self, target: &Webhook, body: String) -> Outcome {
+        self.post_signed("X-TFC-Task-Signature", target, body).await
+    }
+
+    async fn post_signed(&self, header: &str, target: &Webhook, body: String) -> Outcome {
         let signature = target
             .secret
             .as_ref()
@@ -73,10 +92,7 @@ impl Courier {
         let request = Request::post(&target.url)
             .header(CONTENT_TYPE, "application/json")
             .header(ACCEPT, "application/json")
-            .header(
-                "X-TFE-Notification-Signature",
-                signature.unwrap_or_default(),
-            )
+            .header(header, signature.unwrap_or_default())
             .body(body);
         match request {
             Ok(request) => (self.post)(request).await,

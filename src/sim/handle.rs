@@ -187,6 +187,18 @@ impl Sim {
         });
     }
 
+    /// As in the editions whose run tasks have to be attached to each workspace.
+    pub fn deny_global_run_tasks(&self, organization: &str) {
+        self.shared
+            .update(|world| world.organization_entry(organization).lacks_global_tasks = true);
+    }
+
+    /// Sets the page of the repository that the workspace's commits are in.
+    pub fn set_repository_url(&self, workspace: &str, url: &str) {
+        self.shared
+            .update(|world| world.workspace_entry(workspace).repository_url = url.into());
+    }
+
     pub fn move_to_project(&self, workspace: &str, project: &str) {
         self.shared
             .update(|world| world.workspace_entry(workspace).project = project.into());

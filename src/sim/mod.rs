@@ -23,7 +23,8 @@ pub use fleet::Fleet;
 pub use handle::Sim;
 pub use model::{
     Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Scope,
-    Status, Subscription, Transition, Variable, Version, VersionId, WorkspaceId, World,
+    Stage, Status, Subscription, TaskResult, TaskStatus, Transition, Variable, Version, VersionId,
+    WorkspaceId, World,
 };
 pub use options::{
     Dialect, Faults, ListOrder, Options, RateLimits, Token, TokenKind, Triggers, Webhook,

@@ -61,15 +61,22 @@ impl Shared {
 
     pub async fn keep_time(self: Arc<Self>) {
         loop {
-            let (lanes, next) = {
+            let (lanes, task_requests, next) = {
                 let mut world = self.lock();
                 world.fire_timers(Instant::now());
                 let lanes = std::mem::take(&mut world.outbox.new_lanes);
-                (lanes, world.next_timer())
+                (
+                    lanes,
+                    std::mem::take(&mut world.task_requests),
+                    world.next_timer(),
+                )
             };
             self.changed.send_replace(());
             for run in lanes {
                 self.spawn(self.courier.clone().serve_lane(self.clone(), run));
+            }
+            for (run, index) in task_requests {
+                self.spawn(self.courier.clone().request_task(self.clone(), run, index));
             }
             let next = next.unwrap_or_else(|| Instant::now() + FOREVER);
             let _ = tokio::time::timeout_at(next, self.clock.notified()).await;

@@ -1,4 +1,4 @@
-//! The small records that expire: idempotency keys, sessions, uploads, and Slack's messages and tasks.
+//! The small records that expire, such as idempotency keys, sessions, uploads, and Slack's messages and tasks.
 
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
@@ -15,7 +15,11 @@ use crate::domain::{
 };
 
 /// Each with its key. Only replicas of an older release write to `memos`.
-const TABLES: [(&str, &str); 7] = [
+const TABLES: &[(&str, &str)] = &[
+    ("callbacks", "id"),
+    ("commits", "id"),
+    ("commit_runs", "id"),
+    ("forge_posts", "id"),
     ("idempotency_keys", "id"),
     ("sessions", "id"),
     ("sign_ins", "id"),
@@ -81,9 +85,8 @@ impl Reader {
         run: &RunId,
         now: Timestamp,
     ) -> Result<Option<T>> {
-        let id = format!("{channel}/{run}");
-        let row = self.unexpired("slack_messages", &id, now).await?;
-        row.map_or(Ok(None), |row| document(&row, "state"))
+        self.state_of("slack_messages", &format!("{channel}/{run}"), now)
+            .await
     }
 
     pub async fn slack_task<T: DeserializeOwned>(
@@ -91,7 +94,16 @@ impl Reader {
         id: &str,
         now: Timestamp,
     ) -> Result<Option<T>> {
-        let row = self.unexpired("slack_tasks", id, now).await?;
+        self.state_of("slack_tasks", id, now).await
+    }
+
+    pub(super) async fn state_of<T: DeserializeOwned>(
+        &mut self,
+        table: &'static str,
+        id: &str,
+        now: Timestamp,
+    ) -> Result<Option<T>> {
+        let row = self.unexpired(table, id, now).await?;
         row.map_or(Ok(None), |row| document(&row, "state"))
     }
 
@@ -185,7 +197,7 @@ impl Tx {
     }
 
     /// `rest` is the columns after `id` and `expires_at`.
-    async fn replace<const N: usize>(
+    pub(super) async fn replace<const N: usize>(
         &mut self,
         table: &'static str,
         id: &str,

@@ -15,6 +15,8 @@ use super::{
 use crate::domain::{
     names::{OperationId, Organization, RolloutId, RunId, SinkName, WorkspaceId},
     run::Lane,
+    run_task::TaskResultId,
+    vcs::CommitId,
 };
 
 /// A job names its subject and nothing more: its worker reads what there is to do from the database.
@@ -58,6 +60,12 @@ pub enum Job {
     Report(RunId),
     /// Works out what the policies ask of a waiting run, or whether its apply went around them.
     Review(RunId),
+    /// Answers a run task.
+    Callback(TaskResultId),
+    /// Brings a run up to date among those of its commit.
+    CommitRun(RunId),
+    /// Announces that runs of the commit have moved.
+    Commit(CommitId),
     Backfill(Organization),
     Retention,
 }
@@ -69,7 +77,10 @@ impl Job {
 
     pub fn subject(&self) -> String {
         match self {
-            Self::Actions(id) | Self::Report(id) | Self::Review(id) => id.to_string(),
+            Self::Actions(id) | Self::Report(id) | Self::Review(id) | Self::CommitRun(id) => {
+                id.to_string()
+            }
+            Self::Commit(id) => id.to_string(),
             Self::Operation(id) => id.to_string(),
             Self::Rollout(id) => id.to_string(),
             Self::Sink(name) => name.to_string(),
@@ -77,6 +88,7 @@ impl Job {
             Self::Reads(lane) => lane.to_string(),
             Self::Scan(organization) | Self::Backfill(organization) => organization.key(),
             Self::CheckName(id) => id.to_string(),
+            Self::Callback(id) => id.to_string(),
             Self::EarlyChecks
             | Self::Sweep
             | Self::ListNames
@@ -103,6 +115,9 @@ impl Job {
             JobKind::Survey => Self::Survey,
             JobKind::Report => Self::Report(subject.parse().ok()?),
             JobKind::Review => Self::Review(subject.parse().ok()?),
+            JobKind::Callback => Self::Callback(subject.parse().ok()?),
+            JobKind::CommitRun => Self::CommitRun(subject.parse().ok()?),
+            JobKind::Commit => Self::Commit(subject.parse().ok()?),
             JobKind::Backfill => Self::Backfill(subject.parse().ok()?),
             JobKind::Retention => Self::Retention,
         })

@@ -7,7 +7,9 @@
 mod applies;
 mod audit;
 mod backfills;
+mod callbacks;
 mod claim;
+mod commits;
 mod deliveries;
 mod dialect;
 mod each_row;

@@ -118,6 +118,21 @@ impl Client {
             .collect()
     }
 
+    /// `name` is the call's in the metrics and the log.
+    pub(super) async fn send_counted(
+        &self,
+        name: &'static str,
+        request: Request,
+    ) -> Result<Response> {
+        let answer = self.transport.send(request).await;
+        let code = answer.as_ref().map_or(0, |answer| answer.status().as_u16());
+        self.made
+            .get_or_create(&CallLabels { call: name, code })
+            .inc();
+        tracing::debug!(call = name, code, "called TFE");
+        answer
+    }
+
     pub(super) fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
         below(self.address.clone(), segments)
     }
@@ -322,10 +337,7 @@ impl<'a> Session<'a> {
     /// One that is a success.
     async fn answer(&self, call: &Call) -> Result<Response> {
         let Client {
-            calls,
-            run_lists,
-            made,
-            ..
+            calls, run_lists, ..
         } = self.client;
         for _ in 0..MAX_RATE_LIMITED_TRIES {
             let api = self.client.api().await;
@@ -335,16 +347,11 @@ impl<'a> Session<'a> {
             }
             calls.spend(self.priority).await;
 
-            let answer = self.client.transport.send(self.request(api, call)?).await;
-            let code = answer.as_ref().map_or(0, |answer| answer.status().as_u16());
-            made.get_or_create(&CallLabels {
-                call: call.name,
-                code,
-            })
-            .inc();
+            let answer = self
+                .client
+                .send_counted(call.name, self.request(api, call)?)
+                .await;
             self.client.untallied.fetch_add(1, Ordering::Relaxed);
-            tracing::debug!(call = call.name, code, "called TFE");
-
             let answer = answer?;
             if let Some(url) = redirect_of(&answer).filter(|_| call.is_download) {
                 return self.client.open(url, call.timeout).await;
@@ -376,27 +383,44 @@ impl<'a> Session<'a> {
         if call.method != Method::GET && self.client.is_read_only() {
             return Err(Error::ReadOnly);
         }
-        let token = self.client.tokens.get(self.token);
-        let bearer = token.map(|token| format!("Bearer {}", token.expose_secret()));
-        let bearer = bearer.and_then(|text| HeaderValue::try_from(text).ok());
-        let mut bearer = bearer.ok_or(Error::Unauthorized)?;
-        bearer.set_sensitive(true);
-
+        let token = self
+            .client
+            .tokens
+            .get(self.token)
+            .ok_or(Error::Unauthorized)?;
         let mut url = below(api, &call.path);
         if !call.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&call.query);
         }
-        let mut request = Request::new(call.method.clone(), url);
-        let headers = [
-            (AUTHORIZATION, bearer),
-            (ACCEPT, JSON_API),
-            (CONTENT_TYPE, JSON_API),
-        ];
-        request.headers_mut().extend(headers);
-        *request.body_mut() = call.body.clone().map(Into::into);
+        let mut request = json_api_request(
+            call.method.clone(),
+            url,
+            token.expose_secret(),
+            call.body.clone(),
+        )?;
         *request.timeout_mut() = call.timeout;
         Ok(request)
     }
+}
+
+pub(super) fn json_api_request(
+    method: Method,
+    url: Url,
+    token: &str,
+    body: Option<Vec<u8>>,
+) -> Result<Request> {
+    let mut bearer =
+        HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| Error::Unauthorized)?;
+    bearer.set_sensitive(true);
+    let mut request = Request::new(method, url);
+    let headers = [
+        (AUTHORIZATION, bearer),
+        (ACCEPT, JSON_API),
+        (CONTENT_TYPE, JSON_API),
+    ];
+    request.headers_mut().extend(headers);
+    *request.body_mut() = body.map(Into::into);
+    Ok(request)
 }
 
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {

@@ -28,9 +28,11 @@ mod queue;
 #[cfg(test)]
 mod real_plan_tests;
 mod requirements;
+pub mod run_task;
 mod runs;
 pub mod signature;
 mod state;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -51,6 +53,7 @@ pub use self::{
     paging::MAX_PAGES,
     parts::FullRun,
     runs::{RunQuery, StatusGroup},
+    tasks::Task,
     transport::{Http, Transport},
     workspaces::{Found, Project},
 };

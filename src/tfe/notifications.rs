@@ -27,6 +27,8 @@ pub enum Owner<'a> {
 /// Where TFE is to post, and what it is to sign with.
 pub struct Hook {
     pub url: Url,
+    /// For run tasks.
+    pub task_url: Url,
     pub secret: SecretString,
 }
 

@@ -1,19 +1,22 @@
-//! `X-TFE-Notification-Signature`: the hex HMAC-SHA512 of the raw body.
+//! The signature of a notification or of a run task's request: the hex HMAC-SHA512 of the raw body.
 
 use hmac::{Hmac, KeyInit, Mac, digest::InvalidLength};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha512;
 
 pub const HEADER: &str = "x-tfe-notification-signature";
+pub const TASK_HEADER: &str = "x-tfc-task-signature";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", suffix = "_signature")]
 pub enum BadSignature {
-    #[error("the X-TFE-Notification-Signature header is missing")]
+    #[error(
+        "the X-TFE-Notification-Signature header is missing, or for a run task X-TFC-Task-Signature"
+    )]
     Missing,
     #[error(
-        "the signature is empty: the notification configuration has no token; \
-         set its token to the webhook secret"
+        "the signature is empty: the notification configuration has no token, or the run task no HMAC key; \
+         set its token or key to the webhook secret"
     )]
     Empty,
     #[error("the signature matches none of the webhook secrets")]

@@ -12,6 +12,7 @@ use super::{
 use crate::domain::{
     names::{Organization, Workspace, WorkspaceIdentity, WorkspaceRef},
     operation::{Kind, Spec},
+    run_task::skips_tasks,
     selector::{Description, Place, Tags},
     text::cut,
 };
@@ -45,6 +46,8 @@ struct Attributes {
     auto_apply_run_trigger: Lenient<bool>,
     #[serde(default)]
     working_directory: Lenient<String>,
+    #[serde(default)]
+    terraform_version: Lenient<String>,
     #[serde(default)]
     vcs_repo: Lenient<Repository>,
 }
@@ -83,6 +86,8 @@ pub struct Found {
     pub auto_applies: bool,
     /// Terraform runs on people's machines, so TFE has no runs to tell of.
     pub is_local: bool,
+    /// Its Terraform is too old for run tasks.
+    pub skips_tasks: bool,
     permissions: Permissions,
 }
 
@@ -252,6 +257,7 @@ fn found(workspace: Resource<Attributes>, included: &Included, with_tags: bool) 
         auto_applies: attributes.auto_apply.or_default()
             || attributes.auto_apply_run_trigger.or_default(),
         is_local: attributes.execution_mode.or_default() == "local",
+        skips_tasks: skips_tasks(&attributes.terraform_version.or_default()),
         permissions: attributes.permissions.or_default(),
     })
 }

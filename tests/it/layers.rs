@@ -19,9 +19,9 @@ fn may_use(layer: &str) -> String {
         "runtime" => BELOW_RUNTIME.into(),
         "services" => format!("{BELOW_RUNTIME} runtime"),
         "sinks" => format!("{} services", may_use("services")),
-        "slack" => format!("{} sinks", may_use("sinks")),
+        "slack" | "vcs" => format!("{} sinks", may_use("sinks")),
         "http" => format!("{} slack", may_use("sinks")),
-        "app" => format!("{} sinks http sim", may_use("http")),
+        "app" => format!("{} sinks http sim vcs", may_use("http")),
         "cli" => "api app".into(),
         other => panic!("`{other}` has no place among the layers"),
     }

@@ -2,6 +2,7 @@
 //! changes nothing.
 
 mod policies;
+mod run_task;
 mod terraform;
 
 use std::{fmt::Display, path::Path};

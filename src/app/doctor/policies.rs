@@ -4,19 +4,23 @@ use std::collections::BTreeSet;
 
 use super::{Finding, terraform::about};
 use crate::{
-    domain::{names::Organization, policy::Policy},
+    domain::{
+        names::{Organization, WorkspaceId},
+        policy::Policy,
+    },
     runtime::Result,
     tfe::{Found, Session},
 };
 
 const CHECK: &str = "policies";
 
-/// It adds the policies that cover any of the `chosen` workspaces to `in_use`.
+/// It adds the policies that cover any of the `chosen` workspaces to `in_use`. In `enforcing`, a mandatory run task holds TFE to them.
 pub async fn check(
     session: Session<'_>,
     organization: &Organization,
     policies: &[Policy],
     chosen: &[Found],
+    enforcing: &BTreeSet<WorkspaceId>,
     in_use: &mut BTreeSet<String>,
 ) -> Result<Vec<Finding>> {
     let needs_labels = chosen
@@ -37,7 +41,8 @@ pub async fn check(
             .filter(is_used)
             .map(|it| it.name().to_owned()),
     );
-    let names = |is_it: fn(&Found) -> bool| {
+    let is_open = |it: &Found| !enforcing.contains(&it.place.id);
+    let names = |is_it: &dyn Fn(&Found) -> bool| {
         Vec::from_iter(
             covered
                 .iter()
@@ -46,23 +51,35 @@ pub async fn check(
         )
     };
     let findings = [
-        about(names(|it| it.auto_applies && !it.is_local), |which| {
+        about(names(&|it| it.auto_applies && !is_open(it)), |which| {
             Finding::warning(
                 CHECK,
-                format!("auto-apply goes around them in {which}"),
-                "turn it off there, also for run triggers",
+                format!("the run task fails every auto-apply that needs an approval in {which}"),
+                "turn auto-apply off there, also for run triggers",
             )
         }),
-        about(names(|it| it.is_local), |which| {
+        about(
+            names(&|it| it.auto_applies && !it.is_local && is_open(it)),
+            |which| {
+                Finding::warning(
+                    CHECK,
+                    format!("auto-apply goes around them in {which}"),
+                    "turn it off there, also for run triggers",
+                )
+            },
+        ),
+        about(names(&|it| it.is_local), |which| {
             Finding::warning(
                 CHECK,
                 format!("local execution goes around them, unseen, in {which}"),
                 "use remote or agent execution",
             )
         }),
-        // An organization's owners always have that right, so there is no workspace to leave out.
-        about(names(|_| true), |which| {
-            let fix = "leave the right to apply there to runbell's team and the owners; runbell records the rest as bypasses";
+        // An organization's owners always have that right, so only the run task rules a workspace out.
+        about(names(&is_open), |which| {
+            let fix = format!(
+                "stop that with `runbell connect {organization} --run-task mandatory`; until then runbell records it as a bypass"
+            );
             Finding::warning(
                 CHECK,
                 format!("whoever may apply in TFE can go around them in {which}"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Finding, Observer, policies};
+use super::{Finding, Observer, policies, run_task};
 use crate::{
     api::{Confirm, Workspace},
     app::outside,
@@ -228,11 +228,14 @@ impl Exam<'_> {
             .chain(self.rights(&fleet))
             .chain(self.coverage(survey))
             .for_each(|it| observer.found(it));
+        let (findings, enforcing) = run_task::check(&fleet, organization, self.settings).await?;
+        findings.into_iter().for_each(|it| observer.found(it));
         let around = policies::check(
             session,
             organization,
             &self.settings.policies,
             &fleet.workspaces,
+            &enforcing,
             policies_in_use,
         );
         around.await?.into_iter().for_each(|it| observer.found(it));

@@ -142,6 +142,14 @@ pub struct Common {
     /// Stop waiting after this long, and leave the run alone [default: never]
     #[arg(long, value_name = "DURATION", help_heading = "Waiting")]
     pub timeout: Option<Span>,
+    /// At the end, add a summary in Markdown to this file, such as $GITHUB_STEP_SUMMARY
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "dry_run",
+        help_heading = "Waiting"
+    )]
+    pub summary: Option<PathBuf>,
     #[command(flatten)]
     pub options: Options,
 }

@@ -1,6 +1,8 @@
 //! `apply`, `plan` and `destroy`: start an operation, and follow it.
 
 mod args;
+mod job;
+mod summary;
 
 use self::args::Common;
 pub use self::args::{ApplyArgs, DestroyArgs, PlanArgs};
@@ -11,7 +13,7 @@ use super::{
     upload,
     wait::{self, Limit, operation::How},
 };
-use crate::api::{Admission, Kind, OperationRequest, Scope, UploadQuery};
+use crate::api::{Admission, Kind, Operation, OperationRequest, Scope, UploadQuery};
 
 pub async fn apply(args: ApplyArgs) -> anyhow::Result<Exit> {
     let kind = if args.refresh_only {
@@ -51,11 +53,11 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         return upload::dry_run(&args.options, &destination, folder).await;
     }
     let client = Client::new(&args.options)?;
-    let (limit, json) = (Limit::from_now(args.timeout), args.options.json);
+    let limit = Limit::from_now(args.timeout);
     let how = How {
         until: wait::until(args.until)?,
         limit,
-        json,
+        json: args.options.json,
         may_prompt: true,
     };
     // Before the upload, which can take minutes.
@@ -68,8 +70,11 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
             if let Some(scope) = needed.find(|it| !held.iter().any(|held| held.includes(*it))) {
                 anyhow::bail!("this needs the `{scope}` scope, which the token does not have");
             }
-            request.configuration_version =
-                Some(upload::send(&client, &destination, folder).await?);
+            let (id, destination) = upload::send(&client, &destination, folder).await?;
+            request.configuration_version = Some(id);
+            if destination.takes_commit {
+                request.commit = job::commit();
+            }
         }
         anyhow::Ok(client.start_operation(&request).await?)
     };
@@ -79,7 +84,21 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         );
         return Ok(Exit::TimedOut);
     };
-    let id = &operation.id;
+    let id = operation.id.clone();
+    let exit = follow(&client, operation, how, args.no_wait).await?;
+    if let Some(file) = &args.summary {
+        summary::append(file, &client, &id).await;
+    }
+    Ok(exit)
+}
+
+async fn follow(
+    client: &Client,
+    operation: Operation,
+    how: How,
+    no_wait: bool,
+) -> anyhow::Result<Exit> {
+    let (id, json) = (&operation.id, how.json);
     match operation.admission {
         Some(Admission::Unchanged) => progress(format_args!(
             "{id} has applied this revision, and nothing has since. --force runs it again."
@@ -91,7 +110,7 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
             "Started {id}. It goes on without this command; `runbell wait {id}` resumes."
         )),
     }
-    if args.no_wait {
+    if no_wait {
         if json {
             output::json(&operation)
         } else {
@@ -104,5 +123,5 @@ async fn drive(mut request: OperationRequest, args: Common) -> anyhow::Result<Ex
         wait::operation::report(&operation, json)?;
         return Ok(Exit::Success);
     }
-    wait::operation::wait(&client, operation, how).await
+    wait::operation::wait(client, operation, how).await
 }

@@ -21,7 +21,7 @@ pub async fn send(
     client: &Client,
     query: &UploadQuery,
     folder: &Path,
-) -> anyhow::Result<ConfigurationId> {
+) -> anyhow::Result<(ConfigurationId, Destination)> {
     let destination = match client.destination(query).await {
         // An older service has no such route. If it is the workspace that is missing, the upload says so.
         Err(error) if error.status() == Some(404) => Destination::default(),
@@ -29,7 +29,7 @@ pub async fn send(
     };
     let packed = Packed::new(folder, &destination)?;
     progress(format_args!("Uploading {}.", packed.summary()));
-    Ok(client.upload(query, packed.archive).await?.id)
+    Ok((client.upload(query, packed.archive).await?.id, destination))
 }
 
 pub async fn dry_run(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Grant, Method, Principal, Via};
-use crate::domain::glob;
+use crate::domain::{glob, vcs::RepositoryUrl};
 
 /// By name. In a grant the values are patterns.
 pub type Claims = BTreeMap<String, String>;
@@ -16,7 +16,7 @@ pub type Claims = BTreeMap<String, String>;
 pub struct Identity {
     /// Its URL, since its name in the settings can pass to another.
     pub issuer: String,
-    /// Only those that grants go by, and [`Self::STARTER_CLAIMS`].
+    /// Only those that grants go by, and those that [`Self::keeps`].
     pub claims: Claims,
 }
 
@@ -41,7 +41,35 @@ impl MachineGrant {
 
 impl Identity {
     /// Where GitHub and GitLab name whoever started the job.
-    pub const STARTER_CLAIMS: [&str; 2] = ["actor", "user_login"];
+    const STARTER_CLAIMS: [&str; 2] = ["actor", "user_login"];
+
+    /// Whether we need the claim, whatever the grants go by.
+    pub fn keeps(claim: &str) -> bool {
+        Self::STARTER_CLAIMS.contains(&claim) || matches!(claim, "repository" | "project_path")
+    }
+
+    /// Whether its job runs in this repository. A name alone could be that of a repository on another forge.
+    pub fn is_of(&self, repository: &RepositoryUrl) -> bool {
+        let Ok(issuer) = self.issuer.parse::<Url>() else {
+            return false;
+        };
+        let host = match issuer.host_str().unwrap_or_default() {
+            "token.actions.githubusercontent.com" => "github.com",
+            // With data residency. A server of one's own has its issuer on the forge's host.
+            host => host.trim_start_matches("token.actions."),
+        };
+        // GitLab is its own issuer, and can be below a path.
+        let on_gitlab = self
+            .claims
+            .get("project_path")
+            .map(|it| format!("{}/{it}", issuer.path().trim_end_matches('/')));
+        let path = on_gitlab.as_ref().or(self.claims.get("repository"));
+        host == repository.host()
+            && path.is_some_and(|it| {
+                it.trim_start_matches('/')
+                    .eq_ignore_ascii_case(repository.path())
+            })
+    }
 
     /// By their name on the forge.
     pub fn starter(&self) -> Option<&String> {
@@ -133,6 +161,68 @@ pub fn missing_owner(issuer: &Url, patterns: &Claims) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_is_of_one_repository_on_its_own_forge() {
+        let github = "https://token.actions.githubusercontent.com";
+        for (issuer, claim, repository, expected) in [
+            (github, "repository", "github.com/acme/infra", true),
+            (github, "repository", "github.com/acme/web", false),
+            (github, "repository", "gitlab.com/acme/infra", false),
+            (
+                "https://token.actions.acme.ghe.com",
+                "repository",
+                "acme.ghe.com/acme/infra",
+                true,
+            ),
+            (
+                "https://git.test/_services/token",
+                "repository",
+                "git.test/acme/infra",
+                true,
+            ),
+            (
+                "https://gitlab.com",
+                "project_path",
+                "gitlab.com/acme/infra",
+                true,
+            ),
+            (
+                "https://gitlab.com",
+                "project_path",
+                "gitlab.com/other/acme/infra",
+                false,
+            ),
+            (
+                "https://gitlab.com",
+                "project_path",
+                "github.com/acme/infra",
+                false,
+            ),
+            (
+                "https://git.test/lab",
+                "project_path",
+                "git.test/lab/acme/infra",
+                true,
+            ),
+            (
+                "https://app.terraform.io",
+                "sub",
+                "app.terraform.io/acme/infra",
+                false,
+            ),
+        ] {
+            let identity = Identity {
+                issuer: issuer.to_owned(),
+                claims: [(claim.to_owned(), "Acme/Infra".to_owned())].into(),
+            };
+            assert_eq!(
+                identity.is_of(&format!("https://{repository}").parse().unwrap()),
+                expected,
+                "{issuer} {repository}"
+            );
+        }
+    }
 
     #[test]
     fn a_grant_for_a_shared_issuer_must_name_an_owner_in_full() {

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{access::Scope, names::ConfigurationId, plan::Guards, time::Span};
+use crate::domain::{
+    access::Scope, names::ConfigurationId, plan::Guards, time::Span, vcs::CommitRef,
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -89,6 +91,9 @@ pub struct Spec {
     /// The workspace's, if `configuration` is an upload that did not come from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bypassed_repository: Option<String>,
+    /// What its starter says that `configuration` was packed from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitRef>,
     pub allow_missing_configuration: bool,
     pub require: Require,
     pub retries: u32,

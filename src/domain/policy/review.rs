@@ -25,6 +25,9 @@ pub struct Review {
     pub approvals: Vec<Approval>,
     /// The run applied, and runbell was not asked.
     pub is_bypassed: bool,
+    /// It was confirmed in TFE, and the run task found nothing against that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_cleared: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,6 +57,7 @@ pub enum ReviewChange {
     Approved(Approval),
     Withdrawn(Approval),
     Bypassed(Terms),
+    Cleared,
 }
 
 /// What the policies make of a request that nothing else stands against.
@@ -103,6 +107,7 @@ impl Review {
             }
             ReviewChange::Withdrawn(approval) => self.approvals.retain(|it| *it != approval),
             ReviewChange::Bypassed(terms) => (self.terms, self.is_bypassed) = (terms, true),
+            ReviewChange::Cleared => self.is_cleared = true,
         }
         *self != before
     }
@@ -177,6 +182,21 @@ impl Review {
             (Some(frozen), Some(awaited)) => Some(format!("{frozen}; {awaited}")),
             (frozen, awaited) => awaited.or(frozen.as_ref().map(ToString::to_string)),
         }
+    }
+
+    /// Why the run may not apply with the approvals that it has, if it may not.
+    pub fn obstacle(&self) -> Option<String> {
+        let lacks = |it: &Requirement| {
+            let missing = Some(self.missing(it)).filter(|it| *it > 0)?;
+            Some(format!("it needs {}", it.in_words(missing)))
+        };
+        let frozen = self
+            .terms
+            .frozen
+            .iter()
+            .map(|it| format!("the workspace is {it}"));
+        let all = Vec::from_iter(frozen.chain(self.terms.requirements.iter().filter_map(lacks)));
+        (!all.is_empty()).then(|| listed(&all, "and"))
     }
 
     /// For a confirmation or an override. `applies_itself` says that TFE will ask nobody after an override.

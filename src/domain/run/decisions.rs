@@ -58,17 +58,25 @@ impl Run {
     }
 
     pub fn was_confirmed_through_runbell(&self) -> bool {
-        // After an override, a run that does not apply by itself still needs a confirmation.
-        let has_waited = self.timeline.went_through(Phase::NeedsConfirmation);
-        let lets_it_apply =
-            |it: &Decision| it.action == Action::Confirm || (it.break_glass && !has_waited);
-        self.decisions.accepted.iter().any(lets_it_apply)
+        self.own_confirmation()
+            .is_some_and(|it| self.decisions.accepted.contains(it))
     }
 
-    /// When its apply began, by TFE's clock.
+    /// What runbell has confirmed it by, or is asking TFE to.
+    pub fn own_confirmation(&self) -> Option<&Decision> {
+        // After an override, a run that does not apply by itself still needs a confirmation.
+        let has_waited = self.timeline.went_through(Phase::NeedsConfirmation);
+        let mut ours = self.decisions.accepted.iter().chain(&self.decisions.asking);
+        ours.find(|it| it.action == Action::Confirm || (it.break_glass && !has_waited))
+    }
+
+    /// When its apply began, by TFE's clock. Until its run tasks have passed, it has not.
     pub fn apply_began_at(&self) -> Option<Timestamp> {
         let mut steps = self.timeline.steps().iter();
-        let first = steps.find(|it| matches!(it.phase, Phase::Applying | Phase::Applied));
+        let first = steps.find(|it| {
+            matches!(it.phase, Phase::Applying | Phase::Applied)
+                && !matches!(it.status.as_str(), "confirmed" | "pre_apply_running")
+        });
         first.map(|it| it.at)
     }
 

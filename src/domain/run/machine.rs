@@ -16,6 +16,7 @@ use crate::domain::{
     policy::ReviewChange,
     status::{Phase, Status},
     time::TimeExt,
+    vcs::CommitRef,
 };
 
 /// Reads in a row that find no such run. At the default intervals they take half an hour.
@@ -33,6 +34,7 @@ pub fn advance(
     let mut machine = Machine { run, rules, now };
     let event = match observation {
         Observation::Webhook(notification) => machine.webhook(*notification),
+        Observation::Task(request, commit) => machine.task(*request, commit),
         Observation::Read {
             snapshot,
             version_before,
@@ -85,6 +87,7 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
         version: 0,
         timeline: Timeline::default(),
         figures: None,
+        commit: None,
         decisions: Decisions::default(),
         review: None,
         adopted_by: None,
@@ -100,7 +103,10 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
     match observation {
         // A replay verifies for ever, and must not bring back a run that retention removed.
         Observation::Webhook(it) if it.at < now.minus(rules.retention) => None,
-        Observation::Webhook(it) => Some(blank(&it.run_id, &it.workspace, &it.facts, &it.status)),
+        Observation::Task(it, _) if it.facts.created_at < now.minus(rules.retention) => None,
+        Observation::Webhook(it) | Observation::Task(it, _) => {
+            Some(blank(&it.run_id, &it.workspace, &it.facts, &it.status))
+        }
         Observation::Read { snapshot: it, .. } | Observation::Imported(it) => {
             let workspace = it.workspace.as_ref()?;
             Some(blank(&it.run_id, workspace, &it.facts, &it.status))
@@ -171,6 +177,31 @@ impl Machine<'_> {
             self.check_by(self.now);
         }
         event
+    }
+
+    /// Only the stage can place a request among what else is known: it may be a late repeat.
+    fn task(&mut self, request: Notification, commit: Option<Box<CommitRef>>) -> Option<EventType> {
+        let phase = self.rules.statuses.phase(&request.status, false);
+        let position = Position {
+            status: request.status.clone(),
+            phase,
+            is_final: false,
+            at: self.run.furthest.at.max(request.facts.created_at),
+        };
+        self.run.facts.complete_from(request.facts);
+        self.run.commit = self.run.commit.take().or(commit);
+        self.run.schedule.has_tasks = true;
+        if !self.is_news(&position) {
+            return None;
+        }
+        self.run.workspace = request.workspace;
+        let step = self.step(
+            request.status,
+            phase,
+            request.at.max(self.run.updated_at),
+            Source::Webhook,
+        );
+        self.move_to(position, step)
     }
 
     fn read(&mut self, snapshot: Snapshot, version_before: Option<u32>) -> Option<EventType> {
@@ -262,16 +293,17 @@ impl Machine<'_> {
 
     fn reviewed(&mut self, change: ReviewChange) -> Option<EventType> {
         let event = match change {
-            ReviewChange::Terms(_) => EventType::RunUpdated,
-            ReviewChange::Approved(_) => EventType::ApprovalGiven,
-            ReviewChange::Withdrawn(_) => EventType::ApprovalWithdrawn,
-            ReviewChange::Bypassed(_) => EventType::Bypassed,
+            ReviewChange::Terms(_) => Some(EventType::RunUpdated),
+            ReviewChange::Approved(_) => Some(EventType::ApprovalGiven),
+            ReviewChange::Withdrawn(_) => Some(EventType::ApprovalWithdrawn),
+            ReviewChange::Bypassed(_) => Some(EventType::Bypassed),
+            ReviewChange::Cleared => None,
         };
         let mut review = self.run.review.take().unwrap_or_default();
-        let has_changed = review.apply(change);
+        let has_changed = review.apply(change) && event.is_some();
         self.run.review = Some(review).filter(|it| !it.is_empty());
         self.run.version = self.run.version.saturating_add(has_changed.into());
-        has_changed.then_some(event)
+        event.filter(|_| has_changed)
     }
 
     fn queued(&mut self, blocked: bool) -> Option<EventType> {

@@ -39,6 +39,7 @@ use super::{
     policy::Review,
     selector::Place,
     status::{Phase, Status, Statuses},
+    vcs::CommitRef,
 };
 
 #[derive(Debug, Clone)]
@@ -66,6 +67,9 @@ pub struct Run {
     /// Set by a read once the plan and its estimate can no longer change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub figures: Option<PlanSummary>,
+    /// If a run task has named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Box<CommitRef>>,
     #[serde(default)]
     decisions: Decisions,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,6 +145,16 @@ impl Run {
     /// Whether it was imported after its end, and has had no event since.
     pub fn is_history(&self) -> bool {
         self.is_unannounced && self.is_final()
+    }
+
+    /// False until TFE has said.
+    pub fn is_speculative(&self) -> bool {
+        self.facts.kind.is_some_and(|it| it.plan_only)
+    }
+
+    /// Whether a run task has told of it, and named no commit.
+    pub fn is_without_commit(&self) -> bool {
+        self.schedule.has_tasks && self.commit.is_none()
     }
 
     /// `None` for a run that no policy has concerned.

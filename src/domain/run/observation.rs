@@ -12,11 +12,14 @@ use crate::domain::{
     policy::ReviewChange,
     status::Status,
     trigger::Trigger,
+    vcs::CommitRef,
 };
 
 #[derive(Debug, Clone)]
 pub enum Observation {
     Webhook(Box<Notification>),
+    /// A run task's request. It has no time of its own, so `at` is when it came.
+    Task(Box<Notification>, Option<Box<CommitRef>>),
     Read {
         snapshot: Box<Snapshot>,
         /// The run's version when the request left, if it was noted.
@@ -143,7 +146,7 @@ impl Observation {
     /// `None` for what we observe ourselves, and for an import: neither counts as a move.
     pub fn source(&self) -> Option<Source> {
         match self {
-            Self::Webhook(_) => Some(Source::Webhook),
+            Self::Webhook(_) | Self::Task(..) => Some(Source::Webhook),
             Self::Read { .. } => Some(Source::Read),
             _ => None,
         }
@@ -156,6 +159,11 @@ impl Observation {
                 &it.facts.workspace_id,
                 &mut it.workspace,
                 Evidence::Webhook(Some(it.at)),
+            )),
+            Self::Task(it, _) => Some((
+                &it.facts.workspace_id,
+                &mut it.workspace,
+                Evidence::Webhook(None),
             )),
             Self::Read { snapshot: it, .. } | Self::Imported(it) => Some((
                 &it.facts.workspace_id,
@@ -172,7 +180,7 @@ impl Observation {
 
     pub fn workspace_id(&self) -> Option<&WorkspaceId> {
         match self {
-            Self::Webhook(it) => Some(&it.facts.workspace_id),
+            Self::Webhook(it) | Self::Task(it, _) => Some(&it.facts.workspace_id),
             Self::Read { snapshot, .. } | Self::Imported(snapshot) => {
                 Some(&snapshot.facts.workspace_id)
             }

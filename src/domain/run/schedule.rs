@@ -9,11 +9,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Miss, Run};
-use crate::domain::time::{TimeExt, doubled};
+use crate::domain::{
+    status::Phase,
+    time::{TimeExt, doubled},
+};
 
 /// Jitter stretches a delay by up to this share.
 const JITTER: f64 = 0.1;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// The first and the longest silence while a run task is to tell of a speculative plan. Reads then only find one that failed.
+const BETWEEN_TASKS: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(30));
 /// A run's last webhook and the next run's first leave TFE together and may cross.
 const CROSSING_TIME: Duration = Duration::from_secs(2);
 
@@ -80,6 +85,9 @@ pub struct Schedule {
     /// TFE has accepted an action in this status, so the run is about to move.
     pub decided: bool,
     pub notifies: bool,
+    /// A run task's request has come for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_tasks: bool,
     pub watched_until: Option<Timestamp>,
     /// When we concluded that TFE has deleted the run.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +100,7 @@ impl Schedule {
         *self = Self {
             quiet_since: now,
             notifies: self.notifies,
+            has_tasks: self.has_tasks,
             watched_until: self.watched_until,
             ..Self::default()
         };
@@ -149,10 +158,11 @@ fn delays(run: &Run, intervals: &PollIntervals, now: Timestamp) -> (Duration, Du
     );
     let watched = intervals.watch_interval.min(intervals.stale_after);
     let is_watched = !run.notifies() && run.is_watched_after(now);
-    let is_plan_only = run.facts.kind.is_some_and(|kind| kind.plan_only);
+    let is_plan_only = run.is_speculative();
     // An operation waits for its run, though more patiently than a person does.
     let is_awaited = !run.notifies() && run.operation().is_some();
     let waits = run.needs_person();
+    let awaits_task = schedule.has_tasks && matches!(run.phase, Phase::Queued | Phase::Planning);
 
     match schedule.miss {
         Some(Miss::NotFound) => (at_work.0, waiting.1.max(at_work.1)),
@@ -161,6 +171,10 @@ fn delays(run: &Run, intervals: &PollIntervals, now: Timestamp) -> (Duration, Du
         _ if is_watched && waits => (watched, watched * 5),
         _ if is_watched => (watched, watched),
         _ if waits => waiting,
+        _ if is_plan_only && awaits_task => (
+            BETWEEN_TASKS.0.min(at_work.0),
+            BETWEEN_TASKS.1.min(at_work.1),
+        ),
         _ if is_plan_only || is_awaited => (watched, at_work.1),
         _ => at_work,
     }

@@ -184,8 +184,7 @@ impl Access {
             self.tokens.borrow(),
         );
         let is_needed = |claim: &String| {
-            Identity::STARTER_CLAIMS.contains(&claim.as_str())
-                || tokens.grants.iter().any(|it| it.claims.contains_key(claim))
+            Identity::keeps(claim) || tokens.grants.iter().any(|it| it.claims.contains_key(claim))
         };
         // Lists and objects are left out.
         let claims = verified

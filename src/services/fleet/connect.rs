@@ -42,17 +42,22 @@ pub enum Connected {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Connection {
-    /// `org/name`, or `project NAME`.
+    /// `org/name`, `project NAME`, `run task`, or `run task in org/name`.
     pub target: String,
     pub result: Connected,
     /// What was wrong, or why it failed.
     pub detail: Option<String>,
+    /// How many workspaces have been seen to, with this one.
+    #[serde(skip)]
+    pub done: usize,
 }
 
 /// Workspaces in a row for which every try has failed.
 const OUTAGE: usize = 2 * CONCURRENCY;
+const NOTIFICATIONS_RIGHT: &str =
+    "the TFE token may not manage its notifications; make it an admin there";
 
-type Done = Result<(Connected, Option<String>), Error>;
+pub(super) type Done = Result<(Connected, Option<String>), Error>;
 
 struct Work<'a> {
     fleet: &'a Fleet<'a>,
@@ -92,7 +97,12 @@ impl Fleet<'_> {
         while let Some((project, (cover, done))) = projects.next().await {
             covers.insert(Some(&project.id), cover);
             if let Some(done) = done {
-                report(connection(format!("project {}", project.name), done)?);
+                report(connection(
+                    format!("project {}", project.name),
+                    0,
+                    done,
+                    NOTIFICATIONS_RIGHT,
+                )?);
             }
         }
         let cover = |it: &Found| {
@@ -101,11 +111,25 @@ impl Fleet<'_> {
                 .copied()
                 .unwrap_or(Cover::None)
         };
-        let mut workspaces = stream::iter(&self.workspaces)
-            .map(|it| async move { (it, work.workspace(it, cover(it)).await) })
+        let each = |it| work.workspace(it, cover(it));
+        self.in_each_workspace(each, "", NOTIFICATIONS_RIGHT, report)
+            .await
+    }
+
+    /// `prefix` goes before each one's name, and `right` says what a 404 means.
+    pub(super) async fn in_each_workspace<'a, F: Future<Output = Done>>(
+        &'a self,
+        work: impl Fn(&'a Found) -> F,
+        prefix: &str,
+        right: &str,
+        mut report: impl FnMut(Connection),
+    ) -> Result<(), Error> {
+        let outcomes = stream::iter(&self.workspaces)
+            .map(work)
             .buffered(CONCURRENCY);
+        let mut outcomes = outcomes.zip(stream::iter(self.workspaces.iter().zip(1..)));
         let mut given_up = 0;
-        while let Some((it, done)) = workspaces.next().await {
+        while let Some((done, (it, number))) = outcomes.next().await {
             given_up = if done.as_ref().is_err_and(Error::is_transient) {
                 given_up + 1
             } else {
@@ -113,23 +137,28 @@ impl Fleet<'_> {
             };
             match done {
                 Err(error) if given_up >= OUTAGE => return Err(error),
-                done => report(connection(it.place.workspace.to_string(), done)?),
+                done => report(connection(
+                    format!("{prefix}{}", it.place.workspace),
+                    number,
+                    done,
+                    right,
+                )?),
             }
         }
         Ok(())
     }
 }
 
-fn connection(target: String, done: Done) -> Result<Connection, Error> {
+pub(super) fn connection(
+    target: String,
+    number: usize,
+    done: Done,
+    right: &str,
+) -> Result<Connection, Error> {
     let (result, detail) = match done {
         Ok(done) => done,
         Err(error @ Error::Unauthorized) => return Err(error),
-        Err(Error::NotFound) => (
-            Connected::Failed,
-            Some(
-                "the TFE token may not manage its notifications; make it an admin there".to_owned(),
-            ),
-        ),
+        Err(Error::NotFound) => (Connected::Failed, Some(right.to_owned())),
         Err(error) if error.has_status(400) => (
             Connected::Failed,
             Some(format!(
@@ -142,6 +171,7 @@ fn connection(target: String, done: Done) -> Result<Connection, Error> {
         target,
         result,
         detail,
+        done: number,
     })
 }
 

@@ -1,8 +1,9 @@
-//! An organization's notification configurations, for `connect`, `doctor` and the list of workspaces.
+//! An organization's notification configurations and run task, for `connect`, `doctor` and the list of workspaces.
 //!
 //! Nothing is stored: TFE's own list is the truth, so each command can be run again at any time.
 
 mod connect;
+mod run_task;
 mod survey;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use backon::Retryable;
 
 pub use self::{
     connect::{Aim, Connected, Connection},
+    run_task::{TaskAim, TaskSurvey},
     survey::Survey,
 };
 use crate::{
@@ -26,10 +28,12 @@ const MAX_TRIES: u32 = 8;
 pub struct Fleet<'a> {
     session: Session<'a>,
     hook: &'a Hook,
+    organization: Organization,
     /// Those that were asked for, or that have a workspace that was.
     projects: Vec<Project>,
     pub workspaces: Vec<Found>,
     is_of_whole_projects: bool,
+    is_of_whole_organization: bool,
 }
 
 impl<'a> Fleet<'a> {
@@ -96,6 +100,8 @@ impl<'a> Fleet<'a> {
             projects,
             workspaces,
             is_of_whole_projects,
+            organization: organization.clone(),
+            is_of_whole_organization: is_of_whole_projects && selection.projects.is_empty(),
         })
     }
 

@@ -29,6 +29,14 @@ impl Operations {
     ) -> Result<api::Operation> {
         let spec = request.spec().map_err(Error::Invalid)?;
         authorize(principal, &spec)?;
+        if let Some((job, commit)) = principal.identity.as_ref().zip(spec.commit.as_ref())
+            && !job.is_of(&commit.repository)
+        {
+            return Err(Error::Forbidden(format!(
+                "commit.repository: a job's token can name only its own repository, and {} is not that",
+                commit.repository
+            )));
+        }
         let workspace = (request.workspace.as_ref()).ok_or_else(|| {
             Error::Invalid("workspace: give organization/name, or the workspace's id".to_owned())
         })?;

@@ -29,6 +29,7 @@ impl Operations {
         Ok(api::Destination {
             working_directory: found.working_directory,
             warning: bypassed.as_deref().map(bypass_warning),
+            takes_commit: !self.runtime.interests().forges.is_empty(),
         })
     }
 

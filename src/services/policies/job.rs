@@ -26,8 +26,8 @@ use crate::{
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// A rename or a new tag can free a run, and no event of the run says so.
 const RECHECK_INTERVAL: Duration = Duration::from_mins(10);
-/// How long an apply may stay in doubt before it counts as a bypass.
-const MAX_TIME_IN_DOUBT: Duration = Duration::from_mins(2);
+/// How long an apply may stay in doubt before it counts as a bypass, or fails its run task.
+pub(super) const MAX_TIME_IN_DOUBT: Duration = Duration::from_mins(2);
 
 impl Policies {
     pub async fn review(&self, id: &RunId, lease: &Lease) -> Done {
@@ -48,7 +48,14 @@ impl Policies {
         }
     }
 
-    async fn assess_by_index(&self, run: &Run, time: Timestamp) -> Result<Assessment> {
+    /// `max_age` is for what the index says of the workspace.
+    pub(super) async fn assess_by_index(
+        &self,
+        run: &Run,
+        time: Timestamp,
+        max_age: Duration,
+        priority: Priority,
+    ) -> Result<Assessment> {
         let (mut place, mut is_undescribed) = (run.place(), false);
         if self
             .need_labels(&mut self.runtime.store.read(), &place, time)
@@ -56,14 +63,14 @@ impl Policies {
         {
             match self
                 .access
-                .described(place.clone(), MAX_INDEX_AGE, Priority::Active)
+                .described(place.clone(), max_age, Priority::Active)
                 .await
             {
                 Err(Error::Tfe(_)) => is_undescribed = true,
                 described => place = described?,
             }
         }
-        let mut assessment = self.assess(run, place, Priority::Idle).await?;
+        let mut assessment = self.assess(run, place, priority).await?;
         assessment.may_improve |= is_undescribed;
         Ok(assessment)
     }
@@ -83,7 +90,9 @@ impl Policies {
     }
 
     async fn update_terms(&self, run: &Run, lease: &Lease) -> Done {
-        let assessment = self.assess_by_index(run, self.runtime.now()).await?;
+        let assessment = self
+            .assess_by_index(run, self.runtime.now(), MAX_INDEX_AGE, Priority::Idle)
+            .await?;
         let mut work = self.runtime.begin_holding(lease).await?;
         if !assessment.is_current(&self.runtime) {
             return Ok(Some(work.now));
@@ -112,14 +121,19 @@ impl Policies {
 
     async fn check_apply(&self, run: &Run, began_at: Timestamp, lease: &Lease) -> Done {
         let is_settled = |run: &Run| {
-            run.was_confirmed_through_runbell() || run.review().is_some_and(|it| it.is_bypassed)
+            run.was_confirmed_through_runbell()
+                || run
+                    .review()
+                    .is_some_and(|it| it.is_bypassed || it.is_cleared)
         };
         if run.has_action_in_doubt() || is_settled(run) {
             return Ok((!is_settled(run)).then(|| self.retry_at(run)));
         }
         // TFE's times have whole seconds, so this is the latest that it can have been.
         let began_at = began_at.plus(Duration::from_millis(999));
-        let assessment = self.assess_by_index(run, began_at).await?;
+        let assessment = self
+            .assess_by_index(run, began_at, MAX_INDEX_AGE, Priority::Idle)
+            .await?;
         let policies = assessment
             .in_force_at(&mut self.runtime.store.read(), began_at)
             .await?;

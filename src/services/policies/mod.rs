@@ -4,6 +4,7 @@ mod approvals;
 mod authors;
 mod freezes;
 mod job;
+mod pre_apply;
 
 use std::{sync::Arc, time::Duration};
 

@@ -16,7 +16,7 @@ use crate::{
     runtime::{Error, Result, Runtime, span},
     services::serving::page_size,
     store::UnreadableWebhook,
-    tfe::webhook,
+    tfe::{run_task, webhook},
 };
 
 /// A database that hangs must end in a 503, as one that fails does.
@@ -26,8 +26,19 @@ const MAX_ENTRY_BYTES: usize = 24 << 10;
 /// A parser's message can quote the body.
 const MAX_REASON: usize = 500;
 
+#[derive(Clone, Copy)]
+pub enum Hook {
+    Notification,
+    RunTask,
+}
+
 impl Tracking {
-    pub async fn receive(&self, signature: Option<&[u8]>, body: Vec<u8>) -> Result<WebhookOutcome> {
+    pub async fn receive(
+        &self,
+        hook: Hook,
+        signature: Option<&[u8]>,
+        body: Vec<u8>,
+    ) -> Result<WebhookOutcome> {
         let Runtime {
             metrics, health, ..
         } = &*self.runtime;
@@ -41,7 +52,10 @@ impl Tracking {
         self.untallied_webhooks.fetch_add(1, Ordering::Relaxed);
 
         let began = Instant::now();
-        let outcome = timeout(COMMIT_TIMEOUT, self.take(body)).await;
+        let outcome = match hook {
+            Hook::Notification => timeout(COMMIT_TIMEOUT, self.take_notification(body)).await,
+            Hook::RunTask => timeout(COMMIT_TIMEOUT, self.take_task_request(body)).await,
+        };
         let outcome = outcome.unwrap_or(Err(Error::NotCommitted));
         metrics
             .webhook_seconds
@@ -49,17 +63,61 @@ impl Tracking {
         metrics.webhooks.count(match &outcome {
             Ok(outcome) => outcome.into(),
             Err(Error::Overloaded) => "overloaded",
+            Err(Error::Invalid(_)) => "unanswerable",
             Err(_) => "not_committed",
         });
-        outcome.inspect_err(|_| health.mark_missed_webhooks())
+        // TFE repeats a run task's request, so none is missed.
+        if let (Err(_), Hook::Notification) = (&outcome, hook) {
+            health.mark_missed_webhooks();
+        }
+        outcome
     }
 
-    async fn take(&self, body: Vec<u8>) -> Result<WebhookOutcome> {
+    /// The body holds a token, so it is never kept, not even if it cannot be read.
+    async fn take_task_request(&self, body: Vec<u8>) -> Result<WebhookOutcome> {
+        let request = self
+            .runtime
+            .tfe
+            .parse_task_request(&body, self.runtime.now());
+        let request = request.map_err(|fault| {
+            tracing::warn!("{fault}");
+            Error::Invalid(fault.to_string())
+        })?;
+        let Some(run_task::Request {
+            callback,
+            observation,
+        }) = request
+        else {
+            tracing::info!("TFE verified a run task");
+            return Ok(WebhookOutcome::Verified);
+        };
+        callback.run.iter().for_each(span::record);
+        if observation.is_none() {
+            tracing::warn!(
+                "a run task's request names no run or stage that runbell can read; it is answered all the same"
+            );
+        }
+        let input = Input {
+            observations: Vec::from_iter(observation),
+            callback: Some(callback),
+            ..Input::default()
+        };
+        self.record_webhook(input, body.len().min(MAX_ENTRY_BYTES))
+            .await?;
+        Ok(WebhookOutcome::Accepted)
+    }
+
+    async fn take_notification(&self, body: Vec<u8>) -> Result<WebhookOutcome> {
         let webhook::Contents {
             notifications,
             notices,
             fault,
         } = webhook::parse(&body);
+        // What cannot be read is kept, and this has a token in it.
+        if fault.is_some() && run_task::is_request(&body) {
+            let fix = "this is a run task's request; make the task's URL end in /hooks/tfe-task";
+            return Err(Error::Invalid(fix.to_owned()));
+        }
         if notifications.is_empty() && notices.is_empty() && fault.is_none() {
             tracing::info!("TFE verified a notification configuration");
             self.verified_at.send_replace(self.runtime.now());
@@ -85,6 +143,7 @@ impl Tracking {
             observations: notifications.into_iter().map(observation).collect(),
             notices,
             unreadable,
+            callback: None,
         };
 
         let tracked = self.record_webhook(input, weight).await?;

@@ -11,6 +11,7 @@ use std::sync::{Arc, atomic::AtomicUsize};
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, mpsc, watch};
 
+pub use self::intake::Hook;
 use super::access::Access;
 use crate::{runtime::Runtime, tfe::signature::Verifier};
 

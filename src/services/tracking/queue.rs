@@ -13,9 +13,10 @@ use crate::{
         names::RunId,
         notice::Notice,
         run::{Observation, Snapshot},
+        run_task::Callback,
     },
     runtime::{Error, Result, Runtime, UnitOfWork},
-    store::UnreadableWebhook,
+    store::{Job, UnreadableWebhook},
 };
 
 const MAX_BATCH_SIZE: usize = 256;
@@ -30,6 +31,7 @@ pub struct Input {
     pub observations: Vec<(RunId, Observation)>,
     pub notices: Vec<Notice>,
     pub unreadable: Option<UnreadableWebhook>,
+    pub callback: Option<Callback>,
 }
 
 pub struct Entry {
@@ -173,6 +175,10 @@ async fn commit(mut work: UnitOfWork<'_>, batch: &[Entry]) -> Result<Vec<usize>>
         }
         if let Some(webhook) = input.unreadable {
             work.tx.keep_unreadable(webhook).await?;
+        }
+        if let Some(callback) = input.callback {
+            work.tx.add_callback(&callback).await?;
+            work.schedule(Job::Callback(callback.id));
         }
         tracked_by_input.push(tracked);
     }

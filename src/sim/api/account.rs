@@ -63,9 +63,12 @@ pub fn entitlements(world: &World, call: Call, organization: &str) -> Answer {
     struct Attributes {
         operations: bool,
         state_storage: bool,
+        run_tasks: bool,
+        global_run_tasks: bool,
     }
-    call.organization(world, organization)?;
     let attributes = Attributes {
+        run_tasks: true,
+        global_run_tasks: !call.organization(world, organization)?.lacks_global_tasks,
         operations: true,
         state_storage: true,
     };

@@ -13,6 +13,21 @@ pub struct Call<'a> {
     pub token: &'a Token,
 }
 
+impl Request {
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        if !self
+            .content_type
+            .as_ref()
+            .is_some_and(|found| found.starts_with(MEDIA_TYPE))
+        {
+            return Err(Error::BadRequest(format!(
+                "Content-Type must be {MEDIA_TYPE}"
+            )));
+        }
+        serde_json::from_slice(&self.body).map_err(|e| Error::Invalid(e.to_string()))
+    }
+}
+
 impl<'a> Call<'a> {
     /// Something that the token may not do does not exist for it.
     pub fn require(self, allowed: bool) -> Result<(), Error> {
@@ -60,13 +75,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn body<T: DeserializeOwned>(self) -> Result<T, Error> {
-        let content_type = self.request.content_type.as_deref();
-        if !content_type.is_some_and(|found| found.starts_with(MEDIA_TYPE)) {
-            return Err(Error::BadRequest(format!(
-                "Content-Type must be {MEDIA_TYPE}"
-            )));
-        }
-        serde_json::from_slice(&self.request.body).map_err(|e| Error::Invalid(e.to_string()))
+        self.request.json()
     }
 
     /// Answers with the requested page of `items`.

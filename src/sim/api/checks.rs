@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::call::Call;
 use super::document::{Answer, Resource, Timestamps, millis, timestamps};
 use super::logs;
-use super::parts::{Part, View};
-use crate::sim::model::{Progress, Stage, Verdict};
+use super::parts::{Part, View, results_of_stage};
+use super::task_results::FIRST_INSTALLED;
+use crate::sim::model::{Level, Progress, Stage, Verdict};
 use crate::sim::{Check, PolicyKind, Run, Status, World};
 
 fn stage(run: &Run, number: usize) -> Option<(Stage, Check)> {
@@ -135,31 +136,59 @@ pub fn task_stage(view: View, number: usize) -> Option<Resource> {
         overriding: overriding(view, Part::TaskStages, status),
         times: times(run, working),
     };
-    let task = stage.task(run).map(|_| Part::TaskResults.id(run, number));
+    let tasks = results_of_stage(run, number)
+        .into_iter()
+        .map(|it| Part::TaskResults.id(run, it));
     let evaluations = Part::PolicyEvaluations
         .ids(run)
         .filter(|_| stage == Stage::PostPlan);
     let resource = view
         .resource(Part::TaskStages, number, attributes)
         .one("run", "runs", run.id)
-        .many("task-results", "task-results", task)
+        .many("task-results", "task-results", tasks)
         .many("policy-evaluations", "policy-evaluations", evaluations);
     Some(resource)
 }
 
-pub fn task_result(view: View, number: usize) -> Option<Resource> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "kebab-case")]
-    struct Attributes {
-        stage: Stage,
-        status: Verdict,
-        task_name: &'static str,
-        message: Option<&'static str>,
-        url: Option<&'static str>,
-        workspace_task_enforcement_level: &'static str,
-        #[serde(flatten)]
-        times: Times,
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct TaskAttributes<'a, S> {
+    stage: Stage,
+    status: S,
+    task_name: &'a str,
+    message: Option<&'a str>,
+    url: Option<&'a str>,
+    workspace_task_enforcement_level: Level,
+    #[serde(flatten)]
+    times: Times,
+}
+
+impl<S: Serialize> TaskAttributes<'_, S> {
+    fn into_resource(self, view: View, number: usize) -> Resource {
+        let stage = Part::TaskStages.id(view.run, self.stage as usize);
+        view.resource(Part::TaskResults, number, self)
+            .one("task-stage", "task-stages", stage)
     }
+}
+
+pub fn task_result(view: View, number: usize) -> Option<Resource> {
+    let Some(index) = number.checked_sub(FIRST_INSTALLED) else {
+        return scripted_task_result(view, number);
+    };
+    let it = view.run.task_results.get(index)?;
+    let attributes = TaskAttributes {
+        stage: it.stage,
+        status: it.status,
+        task_name: &it.task_name,
+        message: it.message.as_deref(),
+        url: it.url.as_deref(),
+        workspace_task_enforcement_level: it.level,
+        times: times(view.run, it.stage.statuses().0),
+    };
+    Some(attributes.into_resource(view, number))
+}
+
+fn scripted_task_result(view: View, number: usize) -> Option<Resource> {
     let run = view.run;
     let (stage, _) = stage(run, number)?;
     let check = stage.task(run)?;
@@ -169,25 +198,20 @@ pub fn task_result(view: View, number: usize) -> Option<Resource> {
         Verdict::Passed => (Verdict::Failed, Some("1 finding: a bucket is public")),
         unfinished => (unfinished, None),
     };
-    let attributes = Attributes {
+    let attributes = TaskAttributes {
         stage,
         status,
         task_name: "security-scan",
         message,
         url: message.and(Some("https://scanner.example.com/report")),
         workspace_task_enforcement_level: if check == Check::Advisory {
-            "advisory"
+            Level::Advisory
         } else {
-            "mandatory"
+            Level::Mandatory
         },
         times: times(run, stage.statuses().0),
     };
-    let resource = view.resource(Part::TaskResults, number, attributes);
-    Some(resource.one(
-        "task-stage",
-        "task-stages",
-        Part::TaskStages.id(run, number),
-    ))
+    Some(attributes.into_resource(view, number))
 }
 
 pub fn policy_evaluation(view: View) -> Option<Resource> {

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::call::Call;
 use super::intercept::{Fault, InterceptId, Intercepts};
 use super::limits::Limiter;
-use super::{account, document, routes};
+use super::{account, document, routes, task_results};
 use crate::sim::model::Rng;
 use crate::sim::{Error, Token, World};
 
@@ -123,6 +123,9 @@ impl World {
         let route = segments.as_slice();
         if in_api.is_none() {
             return routes::public(self, request, route).into_response();
+        }
+        if let ("PATCH", ["task-results", id, "callback"]) = (request.method.as_str(), route) {
+            return task_results::callback(self, request, id).into_response();
         }
         let token = request
             .token

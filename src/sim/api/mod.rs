@@ -21,6 +21,8 @@ mod sets;
 mod state;
 mod subscriptions;
 mod tags;
+mod task_results;
+mod tasks;
 mod terraform;
 mod versions;
 mod workspaces;
@@ -37,6 +39,7 @@ use tokio::net::TcpListener;
 pub(super) use gateway::Gateway;
 pub use gateway::Request;
 pub use intercept::{Fault, InterceptId, Requests};
+pub(super) use task_results::request as task_request;
 
 use super::shared::Shared;
 
@@ -108,15 +111,20 @@ async fn answer(shared: Arc<Shared>, request: Request) -> Response {
 
 async fn carry_out(shared: &Shared, request: &Request) -> Response {
     let mut response = shared.update(|world| world.carry_out(request));
-    let Some(verification) = response
-        .extensions_mut()
-        .remove::<subscriptions::Verification>()
-    else {
+    let pending = response.extensions_mut();
+    let answer = if let Some(verification) = pending.remove::<subscriptions::Verification>() {
+        let (target, body) = verification.webhook();
+        let outcome = shared.courier.post(&target, body).await;
+        shared.update(|world| verification.finish(world, outcome))
+    } else if let Some(draft) = pending.remove::<tasks::Draft>() {
+        let outcome = shared
+            .courier
+            .post_to_task(&draft.task.target, task_results::test_request())
+            .await;
+        shared.update(|world| draft.finish(world, &outcome))
+    } else {
         return response;
     };
-    let (target, body) = verification.webhook();
-    let outcome = shared.courier.post(&target, body).await;
-    let answer = shared.update(|world| verification.finish(world, outcome));
     (response.headers().clone(), answer).into_response()
 }
 

@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::document::{Answer, Document, Resource};
+use super::task_results::FIRST_INSTALLED;
 use super::{account, checks, comments, operations, runs};
 use crate::sim::model::{Stage, Verdict};
 use crate::sim::{Action, Error, Run, Token, World};
@@ -46,8 +47,8 @@ impl Part {
         }
     }
 
-    /// A stage and its task result are numbered by the stage, an event and its comment by the
-    /// event's place, and the rest are number 0.
+    /// A stage and its scripted task's result are numbered by the stage, an event and its comment by the
+    /// event's place, and the rest are number 0. See also [`FIRST_INSTALLED`].
     pub fn numbers(self, run: &Run) -> Vec<usize> {
         let single = |exists: bool| Vec::from_iter(exists.then_some(0));
         let stages = run.stages().map(|(stage, _)| stage);
@@ -60,8 +61,7 @@ impl Part {
             Self::TfPolicyEvaluations => single(run.spec.tf_policy.is_some()),
             Self::TaskStages => stages.map(|stage| stage as usize).collect(),
             Self::TaskResults => stages
-                .filter(|s| s.task(run).is_some())
-                .map(|s| s as usize)
+                .flat_map(|it| results_of_stage(run, it as usize))
                 .collect(),
             Self::RunEvents => events.map(|(number, _)| number).collect(),
             Self::Comments => events
@@ -88,6 +88,20 @@ impl Part {
             .filter(|(run, n)| self.numbers(run).contains(n))
             .ok_or(Error::NotFound)
     }
+}
+
+/// The numbers of the task results in the stage of this number.
+pub fn results_of_stage(run: &Run, stage: usize) -> Vec<usize> {
+    let scripted = Stage::ALL
+        .get(stage)
+        .and_then(|it| it.task(run))
+        .map(|_| stage);
+    let installed = run.task_results.iter().zip(FIRST_INSTALLED..);
+    let installed = installed.filter(|(it, _)| it.stage as usize == stage);
+    scripted
+        .into_iter()
+        .chain(installed.map(|it| it.1))
+        .collect()
 }
 
 impl<'a> View<'a> {
@@ -144,17 +158,25 @@ impl<'a> View<'a> {
             _ => &[],
         };
         let related = |name, number: usize| match name {
-            "task_results" => checks::task_result(self, number),
-            "policy_evaluations" if number == Stage::PostPlan as usize => {
-                checks::policy_evaluation(self)
+            "task_results" => {
+                let numbers = results_of_stage(self.run, number).into_iter();
+                Vec::from_iter(numbers.filter_map(|it| checks::task_result(self, it)))
             }
-            "actor" => Some(account::user(&self.run.events.get(number)?.actor)),
-            "comment" => comments::comment(self, number),
-            _ => None,
+            "policy_evaluations" if number == Stage::PostPlan as usize => {
+                Vec::from_iter(checks::policy_evaluation(self))
+            }
+            "actor" => Vec::from_iter(
+                self.run
+                    .events
+                    .get(number)
+                    .map(|it| account::user(&it.actor)),
+            ),
+            "comment" => Vec::from_iter(comments::comment(self, number)),
+            _ => Vec::new(),
         };
         let names = call.includes(known)?.into_iter();
         Ok(names
-            .flat_map(|name| numbers.iter().filter_map(move |&n| related(name, n)))
+            .flat_map(|name| numbers.iter().flat_map(move |&n| related(name, n)))
             .collect())
     }
 

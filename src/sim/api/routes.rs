@@ -4,7 +4,7 @@ use super::call::Call;
 use super::document::Answer;
 use super::{
     Request, account, checks, comments, logs, parts, plan_json, queue, run_lists, runs, sets,
-    state, subscriptions, tags, versions, workspaces,
+    state, subscriptions, tags, tasks, versions, workspaces,
 };
 use crate::sim::model::SetKind::{Policies, Variables};
 use crate::sim::{Error, World};
@@ -41,6 +41,16 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
         ("PATCH", ["notification-configurations", id]) => subscriptions::update(world, call, id),
         ("DELETE", ["notification-configurations", id]) => subscriptions::delete(world, call, id),
         ("POST", ["notification-configurations", id, "actions", "verify"]) => subscriptions::verify(world, call, id),
+
+        ("GET", ["organizations", org, "tasks"]) => tasks::list(world, call, org),
+        ("POST", ["organizations", org, "tasks"]) => tasks::create(world, call, org),
+        ("GET", ["tasks", id]) => tasks::read(world, call, id),
+        ("PATCH", ["tasks", id]) => tasks::update(world, call, id),
+        ("DELETE", ["tasks", id]) => tasks::delete(world, call, id),
+        ("GET", ["workspaces", id, "tasks"]) => tasks::list_attached(world, call, id),
+        ("POST", ["workspaces", id, "tasks"]) => tasks::attach(world, call, id),
+        ("PATCH", ["workspaces", id, "tasks", attachment]) => tasks::update_attached(world, call, id, attachment),
+        ("DELETE", ["workspaces", id, "tasks", attachment]) => tasks::detach(world, call, id, attachment),
 
         ("GET", ["workspaces", id, "vars"]) => sets::variables(world, call, id),
         ("GET", ["workspaces", id, "all-vars"]) => sets::all_variables(world, call, id),

@@ -197,7 +197,7 @@ pub fn included(world: &World, call: Call, runs: &[&Run]) -> Result<Vec<Resource
                     call.token,
                 )],
                 "configuration_version" => vec![versions::resource(version)],
-                _ => versions::ingress(version)
+                _ => versions::ingress(world, version)
                     .into_iter()
                     .chain([versions::resource(version)])
                     .collect(),

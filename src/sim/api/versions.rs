@@ -10,8 +10,6 @@ use super::document::{Answer, Data, Document, New, Resource, Timestamps, timesta
 use crate::sim::model::named_id;
 use crate::sim::{Error, Version, World};
 
-const REPOSITORY: &str = "https://git.example.com/acme/infrastructure";
-
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 struct Attributes {
@@ -63,7 +61,7 @@ fn ingress_id(version: &Version) -> String {
     named_id("ia", &version.id.to_string())
 }
 
-pub fn ingress(version: &Version) -> Option<Resource> {
+pub fn ingress(world: &World, version: &Version) -> Option<Resource> {
     #[derive(Serialize)]
     #[serde(rename_all = "kebab-case")]
     struct Attributes<'a> {
@@ -80,18 +78,19 @@ pub fn ingress(version: &Version) -> Option<Resource> {
         sender_username: &'a str,
     }
     let commit = version.commit.as_ref()?;
+    let repository = &world.workspace(version.workspace_id).ok()?.repository_url;
     let attributes = Attributes {
-        identifier: "acme/infrastructure",
+        identifier: repository.splitn(4, '/').last()?,
         branch: &commit.branch,
         commit_sha: &commit.sha,
-        commit_url: format!("{REPOSITORY}/commit/{}", commit.sha),
+        commit_url: format!("{repository}/commit/{}", commit.sha),
         commit_message: &commit.message,
         on_default_branch: commit.branch == "main",
         is_pull_request: commit.pull_request.is_some(),
         pull_request_number: commit.pull_request,
         pull_request_url: commit
             .pull_request
-            .map(|number| format!("{REPOSITORY}/pull/{number}")),
+            .map(|number| format!("{repository}/pull/{number}")),
         pull_request_title: commit.pull_request.and(commit.message.lines().next()),
         sender_username: "dev-1",
     };
@@ -111,24 +110,24 @@ fn find<'w>(world: &'w World, call: Call, id: &str) -> Result<&'w Version, Error
     Ok(version)
 }
 
-fn included(call: Call, versions: &[&Version]) -> Result<Vec<Resource>, Error> {
+fn included(world: &World, call: Call, versions: &[&Version]) -> Result<Vec<Resource>, Error> {
     let wanted = !call.includes(&["ingress_attributes"])?.is_empty();
     Ok(versions
         .iter()
         .filter(|_| wanted)
-        .filter_map(|v| ingress(v))
+        .filter_map(|v| ingress(world, v))
         .collect())
 }
 
 pub fn read(world: &World, call: Call, id: &str) -> Answer {
     let version = find(world, call, id)?;
     Document::new(resource(version))
-        .include(included(call, &[version])?)
+        .include(included(world, call, &[version])?)
         .ok()
 }
 
 pub fn read_ingress(world: &World, call: Call, id: &str) -> Answer {
-    Document::new(ingress(find(world, call, id)?).ok_or(Error::NotFound)?).ok()
+    Document::new(ingress(world, find(world, call, id)?).ok_or(Error::NotFound)?).ok()
 }
 
 pub fn list(world: &World, call: Call, workspace: &str) -> Answer {
@@ -136,7 +135,7 @@ pub fn list(world: &World, call: Call, workspace: &str) -> Answer {
     let (page, paging) = call.page(world, world.versions_in(&path).rev());
     let data: Vec<_> = page.iter().map(|version| resource(version)).collect();
     Document::new(data)
-        .include(included(call, &page)?)
+        .include(included(world, call, &page)?)
         .paged(paging)
         .ok()
 }

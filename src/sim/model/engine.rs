@@ -27,6 +27,8 @@ pub enum Timer {
     /// A delayed webhook, by its place in the log, sets off.
     Send(usize),
     Process(VersionId),
+    /// A run task's request, by its result's place in the run, is repeated.
+    RequestTask(RunId, usize),
 }
 
 impl Timers {
@@ -48,6 +50,10 @@ impl World {
                 Timer::Wake(run) => self.wake(run),
                 Timer::Decide(run, steps) => self.person_decides(run, steps),
                 Timer::Process(version) => self.process(version),
+                Timer::RequestTask(run, index) => {
+                    self.task_requests.push((run, index));
+                    Ok(())
+                }
                 Timer::Send(delivery) => {
                     self.outbox.enqueue(delivery);
                     Ok(())
@@ -92,6 +98,7 @@ impl World {
             spec = spec.invent("plan_attesting", Status::Planning, InventedKind::Passing);
         }
         let created_at = self.now();
+        let task_results = self.new_task_results(path, spec.plan_only);
         let workspace = self.workspace_entry(path);
         workspace.runs.push(id);
         spec.auto_apply.get_or_insert(workspace.auto_apply);
@@ -108,7 +115,8 @@ impl World {
             events: Vec::new(),
             force_cancel_available_at: None,
             step: Step::new(Status::Pending, Gate::Open),
-            ahead: script::compile(&spec),
+            ahead: script::compile(&spec, &task_results),
+            task_results,
             not_before: Instant::now(),
             accepted: None,
             spec,
@@ -154,6 +162,7 @@ impl World {
     }
 
     pub(super) fn wake(&mut self, id: RunId) -> Result<(), Error> {
+        self.time_tasks_out(id)?;
         let run = self.run(id)?;
         if Instant::now() < run.not_before {
             return Ok(());
@@ -164,6 +173,7 @@ impl World {
                 self.end(id, Status::ForceCanceled)
             }
             Some(Action::Cancel | Action::ForceCancel) => self.end(id, Status::Canceled),
+            _ if run.is_stopped_by_tasks() => self.end(id, Status::Errored),
             _ if !run.step.held && self.gate_is_open(run)? => self.advance(id),
             _ => Ok(()),
         }
@@ -181,6 +191,7 @@ impl World {
                     || self.next_for_slots(&run.organization)?.contains(&run.id)
             }
             Gate::Confirmation | Gate::Override => run.accepted.is_some(),
+            Gate::Tasks => !run.waits_for_tasks(),
             Gate::End => false,
         })
     }
@@ -218,6 +229,9 @@ impl World {
                 .set(Instant::now() + self.options.real(delay), timer);
         }
         self.notify(id, cause)?;
+        if next.gate == Gate::Tasks {
+            self.begin_tasks(id)?;
+        }
         self.update_slots(id, left, next)?;
         self.update_workspace(id, left, next)?;
         if next.gate != Gate::End {

@@ -20,7 +20,11 @@ impl World {
         began: Timestamp,
     ) -> RunId {
         let present = self.epoch.replace((began, Instant::now()));
+        // No run task had been installed then.
+        let organization = self.workspace_entry(path).organization.clone();
+        let tasks = std::mem::take(&mut self.organization_entry(&organization).tasks);
         let id = self.start_run(path, spec.lose_all());
+        self.organization_entry(&organization).tasks = tasks;
         let mut time = began;
         // It ends with the error for a run that cannot go on.
         while self.take_past_step(id, &mut time).is_ok() {}

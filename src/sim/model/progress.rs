@@ -2,7 +2,7 @@
 //! read off the run's history, so it cannot disagree with the run.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Run, Status, Transition};
 use crate::sim::Check;
@@ -32,7 +32,7 @@ pub enum Verdict {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     PrePlan,
@@ -42,7 +42,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 4] = [
+    pub const ALL: [Self; 4] = [
         Self::PrePlan,
         Self::PostPlan,
         Self::PreApply,
@@ -74,9 +74,13 @@ impl Stage {
 impl Run {
     /// Its task stages, and how each will end.
     pub(in crate::sim) fn stages(&self) -> impl Iterator<Item = (Stage, Check)> {
-        Stage::ALL.into_iter().filter_map(|stage| match stage {
-            Stage::PostPlan => Some((stage, self.spec.post_plan_stage()?)),
-            _ => Some((stage, stage.task(self)?)),
+        Stage::ALL.into_iter().filter_map(|stage| {
+            let scripted = match stage {
+                Stage::PostPlan => self.spec.post_plan_stage(),
+                _ => stage.task(self),
+            };
+            let installed = self.task_results.iter().filter(|it| it.stage == stage);
+            Some((stage, installed.map(|it| it.check()).chain(scripted).max()?))
         })
     }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::script::{Gate, Step};
-use super::{Action, Rng, RunId, Status, VersionId, WorkspaceId};
+use super::{Action, Rng, RunId, Status, TaskResult, VersionId, WorkspaceId};
 use crate::sim::RunSpec;
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub struct Run {
     /// Every action that TFE accepted and every comment, oldest first.
     pub events: Vec<RunEvent>,
     pub force_cancel_available_at: Option<Timestamp>,
+    /// Of the run tasks that were installed through the API when it was created.
+    pub task_results: Vec<TaskResult>,
 
     pub(in crate::sim) source: &'static str,
     pub(super) step: Step,

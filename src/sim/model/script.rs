@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use super::Status::{self, *};
+use super::TaskResult;
 use crate::sim::{Check, Failure, Invented, InventedKind, RunSpec};
 
 /// A run leaves a step once `dwell` has passed, the gate is open and no test holds it.
@@ -25,6 +26,8 @@ pub enum Gate {
     Slot,
     Confirmation,
     Override,
+    /// The results of the installed run tasks.
+    Tasks,
     /// Never opens: the status is final.
     End,
 }
@@ -40,9 +43,10 @@ impl Step {
     }
 }
 
-pub fn compile(spec: &RunSpec) -> VecDeque<Step> {
+pub fn compile(spec: &RunSpec, installed: &[TaskResult]) -> VecDeque<Step> {
     let mut script = Script {
         spec,
+        installed,
         steps: Vec::new(),
     };
     let end = script.stages().break_value().unwrap_or(Applied);
@@ -61,6 +65,7 @@ pub fn compile(spec: &RunSpec) -> VecDeque<Step> {
 
 struct Script<'a> {
     spec: &'a RunSpec,
+    installed: &'a [TaskResult],
     steps: Vec<Step>,
 }
 
@@ -145,16 +150,17 @@ impl Script<'_> {
         if spec.failure == Some(Failure::Apply) {
             return Break(Errored);
         }
-        if spec.post_apply.is_some() {
-            self.work(PostApplyRunning, spec.durations.check);
+        if self
+            .begin_stage(spec.post_apply, PostApplyRunning)
+            .is_some()
+        {
             self.pass(PostApplyCompleted);
         }
         Continue(())
     }
 
     fn tasks(&mut self, check: Option<Check>, [running, awaiting, completed]: [Status; 3]) -> Flow {
-        if let Some(check) = check {
-            self.work(running, self.spec.durations.check);
+        if let Some(check) = self.begin_stage(check, running) {
             self.verdict(check, awaiting)?;
             if check == Check::SoftFail {
                 // An overridden stage goes back to running before it completes.
@@ -163,6 +169,23 @@ impl Script<'_> {
             self.pass(completed);
         }
         Continue(())
+    }
+
+    /// Returns how the stage's scripted part ends; `None` if the run has no such stage.
+    fn begin_stage(&mut self, scripted: Option<Check>, running: Status) -> Option<Check> {
+        let is_installed = self
+            .installed
+            .iter()
+            .any(|it| it.stage.statuses().0 == running);
+        match scripted {
+            Some(_) => self.work(running, self.spec.durations.check),
+            None if is_installed => self.work(running, Duration::ZERO),
+            None => return None,
+        }
+        if is_installed {
+            self.until(Gate::Tasks);
+        }
+        scripted.or(Some(Check::Pass))
     }
 
     fn verdict(&mut self, check: Check, awaiting: Status) -> Flow {

@@ -38,6 +38,8 @@ pub struct Workspace {
     pub tag_bindings: BTreeMap<String, String>,
     pub working_directory: String,
     pub repository: Option<String>,
+    /// The page of the repository that its commits are in.
+    pub repository_url: String,
     /// Its project's notification configurations leave it out, which the API does not show.
     pub is_excluded: bool,
     pub state: Option<State>,
@@ -136,6 +138,7 @@ impl World {
             tags: Vec::new(),
             tag_bindings: BTreeMap::new(),
             working_directory: spec.working_directory.into(),
+            repository_url: "https://git.example.com/acme/infrastructure".into(),
             repository: spec.repository.map(Into::into),
             is_excluded: spec.excluded,
             state: None,

@@ -10,7 +10,7 @@ use super::engine::Timers;
 use super::notify::Outbox;
 use super::{
     Delivery, Error, Rng, Run, RunId, Set, SetKind, Subscribable, Subscription, SubscriptionId,
-    Version, VersionId, Workspace, WorkspaceId, id,
+    Task, Version, VersionId, Workspace, WorkspaceId, id,
 };
 use crate::sim::api::Gateway;
 use crate::sim::{Options, Request};
@@ -25,6 +25,8 @@ pub struct World {
     pub(in crate::sim) url: String,
     pub(in crate::sim) gateway: Gateway,
     pub(in crate::sim) outbox: Outbox,
+    /// Run tasks' requests that no courier has taken yet.
+    pub(in crate::sim) task_requests: Vec<(RunId, usize)>,
     pub(in crate::sim) organizations: BTreeMap<String, Organization>,
     pub(in crate::sim) workspaces: HashMap<WorkspaceId, Workspace>,
     pub(in crate::sim) subscriptions: HashMap<SubscriptionId, (Subscribable, Subscription)>,
@@ -57,6 +59,9 @@ pub struct Organization {
     /// Key-value tags, by project.
     pub project_tags: BTreeMap<String, BTreeMap<String, String>>,
     pub stacks: Vec<String>,
+    /// By id.
+    pub tasks: BTreeMap<String, Task>,
+    pub lacks_global_tasks: bool,
 }
 
 impl World {
@@ -65,6 +70,7 @@ impl World {
         Self {
             gateway: Gateway::new(&options.token, Rng::from_rng(&mut ids)),
             outbox: Outbox::default(),
+            task_requests: Vec::new(),
             organizations: BTreeMap::new(),
             workspaces: HashMap::new(),
             subscriptions: HashMap::new(),
