@@ -117,6 +117,8 @@ fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
             "public_url = 'https://r'\n[auth.oidc]\nissuer = 'https://i'\nclient_id = 7\nclient_secret = 'hunter2'\n{rest}\n"
         )
     };
+    let vcs =
+        |kind, rest: &str| format!("[[vcs]]\nkind = '{kind}'\nrepositories = 'acme/*'\n{rest}\n");
     let policy = |rest: &str| format!("[[policies]]\nname = 'p'\n{rest}\n");
     let key = "secret = 'whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8='\n";
     let errors = [
@@ -130,7 +132,18 @@ fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
         "tfe.address = 'tfe.example.com'",
         "tfe.token = { env = 'UNSET' }",
         "tfe.token = { vault = 'hunter2' }",
-        "tfe.token = ''",
+"[[vcs]]\nkind = 'github'\ntoken = 'hunter2'",
+        "[[vcs]]\nkind = 'github'\ntoken = 'hunter2'\nrepositories = 'https://github.com/acme/infra'",
+        &vcs("bitbucket", ""),
+        &vcs("github", ""),
+        &vcs("github", "token = 'hunter2'\napi_url = 'https://github.com'"),
+        &vcs("github", "token = 'hunter2'\nurl = 'https://git.example.com'"),
+        &vcs("github", "app_id = 7\nprivate_key = 'hunter2'"),
+        &vcs("github", "token = 'hunter2'\ncontext = 'a-->b'"),
+        &vcs("gitlab", "app_id = 7\nprivate_key = 'hunter2'"),
+        &vcs("gitea", "token = 'hunter2'"),
+        &vcs("gitlab", "token = 'hunter2'").repeat(2),
+                "tfe.token = ''",
         "tfe.token = 'hunter2 x'",
         "tfe.rate_share = 50",
         "tfe.requests_per_second = -1",
@@ -321,5 +334,59 @@ fn settings_that_would_let_strangers_in_do_not_load() {
         );
         let error = load(&text, &[]).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_forges_pages_are_found_from_its_api() {
+    for (kind, written, api, pages) in [
+        (
+            "github",
+            "",
+            "https://api.github.com/",
+            "https://github.com/",
+        ),
+        (
+            "github",
+            "https://api.acme.ghe.com/",
+            "https://api.acme.ghe.com/",
+            "https://acme.ghe.com/",
+        ),
+        (
+            "github",
+            "https://api.git.test/api/v3/",
+            "https://api.git.test/api/v3",
+            "https://api.git.test/",
+        ),
+        (
+            "gitlab",
+            "",
+            "https://gitlab.com/api/v4",
+            "https://gitlab.com/",
+        ),
+        (
+            "gitlab",
+            "https://git.test/lab/",
+            "https://git.test/lab/api/v4",
+            "https://git.test/lab",
+        ),
+        (
+            "gitea",
+            "http://git.test:3000/api/v1",
+            "http://git.test:3000/api/v1",
+            "http://git.test:3000/",
+        ),
+    ] {
+        let line = if written.is_empty() {
+            String::new()
+        } else {
+            format!("api_url = '{written}'")
+        };
+        let text = format!("[[vcs]]\nkind = '{kind}'\ntoken = 't'\nrepositories = '*'\n{line}");
+        let forge = load(&text, &[SECRET]).unwrap().forges.remove(0);
+        assert_eq!(
+            (forge.api_url.as_str(), forge.site.root.as_str()),
+            (api, pages)
+        );
     }
 }

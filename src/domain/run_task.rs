@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    names::{RunId, checked_string, is_id},
+    names::{RunId, Workspace, checked_string, is_id},
     time::TimeExt,
 };
 
@@ -95,6 +95,8 @@ pub struct Callback {
     pub token: String,
     /// `None` if the request did not say in a way that we can read.
     pub run: Option<RunId>,
+    /// As the request called it. Ours may be from before a rename.
+    pub workspace: Option<Workspace>,
     pub stage: Option<Stage>,
     pub is_advisory: bool,
     pub received_at: Timestamp,

@@ -6,7 +6,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 
 use super::courier::{self, Courier, Post};
-use super::model::{Lock, SetKind, Subscribable};
+use super::model::{Attachment, Level, Lock, SetKind, Stage, Subscribable, Task};
 use super::shared::Shared;
 use super::{
     Action, Commit, Delivery, Error, Fault, Faults, InterceptId, Options, Request, Requests, Run,
@@ -184,6 +184,34 @@ impl Sim {
                 .organization_entry(organization)
                 .stacks
                 .push(name.into())
+        });
+    }
+
+    /// Adds a global run task, with no test request.
+    pub fn add_run_task(
+        &self,
+        organization: &str,
+        name: &str,
+        target: Webhook,
+        enforcement_level: Level,
+        stages: &[Stage],
+    ) {
+        let task = Task {
+            name: name.into(),
+            target,
+            enabled: true,
+            global: Some(Attachment {
+                enforcement_level,
+                stages: stages.iter().copied().collect(),
+            }),
+            attached: [].into(),
+        };
+        self.shared.update(|world| {
+            let id = world.new_task_id();
+            world
+                .organization_entry(organization)
+                .tasks
+                .insert(id, task);
         });
     }
 

@@ -22,9 +22,9 @@ pub use command::{Args, run};
 pub use fleet::Fleet;
 pub use handle::Sim;
 pub use model::{
-    Action, Delivery, Error, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable, Scope,
-    Stage, Status, Subscription, TaskResult, TaskStatus, Transition, Variable, Version, VersionId,
-    WorkspaceId, World,
+    Action, Delivery, Error, Level, Outcome, Run, RunAttributes, RunEvent, RunId, RunVariable,
+    Scope, Stage, Status, Subscription, TaskResult, TaskStatus, Transition, Variable, Version,
+    VersionId, WorkspaceId, World,
 };
 pub use options::{
     Dialect, Faults, ListOrder, Options, RateLimits, Token, TokenKind, Triggers, Webhook,

@@ -96,6 +96,7 @@ impl Client {
                 .to_owned(),
             token,
             run: it.run_id.0.clone(),
+            workspace: it.workspace(),
             stage: it.stage.0,
             is_advisory: it.task_result_enforcement_level.0 == Some(Enforcement::Advisory),
             received_at: now,
@@ -155,7 +156,16 @@ impl Client {
 }
 
 impl Payload {
+    fn workspace(&self) -> Option<Workspace> {
+        Workspace::new(
+            self.organization_name.0.as_ref()?,
+            self.workspace_name.0.as_ref()?,
+        )
+        .ok()
+    }
+
     fn observation(self, now: Timestamp) -> Option<(RunId, Observation)> {
+        let workspace = self.workspace()?;
         let pull_request = self
             .vcs_pull_request_url
             .0
@@ -171,7 +181,7 @@ impl Payload {
         };
         let request = Notification {
             run_id: self.run_id.0?,
-            workspace: Workspace::new(&self.organization_name.0?, &self.workspace_name.0?).ok()?,
+            workspace,
             facts: Facts {
                 workspace_id: self.workspace_id.0?,
                 created_at: self.run_created_at.0.unwrap_or(now),

@@ -29,6 +29,7 @@ fn outcome(number: usize, destructions: usize, others: usize, has_failed: bool) 
         workspace: name.parse().unwrap(),
         workspace_id: format!("ws-{number}").parse().unwrap(),
         created_at: Default::default(),
+        learnt_at: Default::default(),
         is_speculative: true,
         pull_request: Some(1),
         state: if has_failed {

@@ -338,7 +338,7 @@ impl<F: Forge> Update<'_, F> {
 
 /// An apply says more than a speculative plan of the same commit, whichever came first.
 fn latest_by_workspace(mut runs: Vec<RunOutcome>) -> Vec<RunOutcome> {
-    runs.sort_by_key(|it| (!it.is_speculative, it.created_at));
+    runs.sort_by_key(|it| (!it.is_speculative, it.order()));
     let latest = BTreeMap::from_iter(runs.into_iter().map(|it| (it.workspace_id.clone(), it)));
     latest.into_values().collect()
 }

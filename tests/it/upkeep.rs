@@ -256,6 +256,7 @@ async fn the_address_for_hooks_serves_nothing_else() {
     rig.deliver(Hook::life("run-1", 1)).await;
     for (path, status) in [
         ("/readyz", 200),
+        ("/hooks/tfe-task", 405),
         ("/v1/runs", 404),
         ("/metrics", 404),
         ("/openapi.json", 404),

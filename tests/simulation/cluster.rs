@@ -161,7 +161,7 @@ impl Cluster {
     async fn post_webhook(&self, webhook: Request<String>) -> Option<u16> {
         let body: Value = serde_json::from_str(webhook.body()).unwrap();
         let answer = self.send(webhook, WEBHOOK_TIMEOUT).await?.status;
-        if let (200, Some(run)) = (answer, body["run_id"].as_str()) {
+        if let (200, Some(run), true) = (answer, body["run_id"].as_str(), body["stage"].is_null()) {
             let status = &body["notifications"][0]["run_status"];
             if !self
                 .database

@@ -26,6 +26,8 @@ pub struct RunOutcome {
     pub workspace_id: WorkspaceId,
     pub url: Option<String>,
     pub created_at: Timestamp,
+    /// When we first heard of it.
+    pub learnt_at: Timestamp,
     pub is_speculative: bool,
     pub pull_request: Option<u64>,
     pub state: State,
@@ -167,6 +169,13 @@ impl RunOutcome {
             workspace_id: run.facts.workspace_id.clone(),
             url: run.facts.url.clone(),
             created_at: run.facts.created_at,
+            learnt_at: run
+                .timeline
+                .steps()
+                .iter()
+                .map(|it| it.learnt_at)
+                .min()
+                .unwrap_or_default(),
             is_speculative: run.is_speculative(),
             pull_request,
             state: State::of(run, findings),
@@ -196,13 +205,15 @@ impl RunOutcome {
     pub fn replaces(&self, old: Option<&Self>, is_deliberate: bool) -> bool {
         match old {
             Some(old) if old.run == self.run => old != self,
-            Some(old) => old.is_older_than(self) && (is_deliberate || !old.state.has_succeeded()),
+            Some(old) => {
+                old.order() < self.order() && (is_deliberate || !old.state.has_succeeded())
+            }
             None => is_deliberate,
         }
     }
 
-    /// A run's time may have whole seconds, so ids break a tie the same way every time.
-    fn is_older_than(&self, other: &Self) -> bool {
-        (self.created_at, &self.run) < (other.created_at, &other.run)
+    /// Notifications have whole seconds, so finer times cannot order two runs.
+    pub fn order(&self) -> (i64, Timestamp) {
+        (self.created_at.as_second(), self.learnt_at)
     }
 }

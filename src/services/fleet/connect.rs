@@ -54,6 +54,8 @@ pub struct Connection {
 
 /// Workspaces in a row for which every try has failed.
 const OUTAGE: usize = 2 * CONCURRENCY;
+pub(super) const UNREACHED: &str =
+    "Check that runbell is running with this secret, and that TFE can reach public_url";
 const NOTIFICATIONS_RIGHT: &str =
     "the TFE token may not manage its notifications; make it an admin there";
 
@@ -159,12 +161,9 @@ pub(super) fn connection(
         Ok(done) => done,
         Err(error @ Error::Unauthorized) => return Err(error),
         Err(Error::NotFound) => (Connected::Failed, Some(right.to_owned())),
-        Err(error) if error.has_status(400) => (
-            Connected::Failed,
-            Some(format!(
-                "{error}. Check that runbell is running with this secret, and that TFE can reach public_url"
-            )),
-        ),
+        Err(error) if error.has_status(400) => {
+            (Connected::Failed, Some(format!("{error}. {UNREACHED}")))
+        }
         Err(error) => (Connected::Failed, Some(error.to_string())),
     };
     Ok(Connection {

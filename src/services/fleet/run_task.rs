@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
     CONCURRENCY, Connected, Connection, Fleet,
-    connect::{Done, connection},
+    connect::{Done, UNREACHED, connection},
     retry,
 };
 use crate::{
@@ -147,7 +147,13 @@ impl Fleet<'_> {
                 .await
         };
         if !is_dry_run {
-            retry(save).await?;
+            match retry(save).await {
+                // TFE does not tell a test request that failed from other faults.
+                Err(error) if error.has_status(422) => {
+                    return Ok((Connected::Failed, Some(format!("{error}. {UNREACHED}"))));
+                }
+                saved => saved?,
+            }
         }
         let repaired =
             |was: &dyn std::fmt::Display| (Connected::Repaired, Some(format!("it was {was}")));

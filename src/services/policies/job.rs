@@ -48,14 +48,7 @@ impl Policies {
         }
     }
 
-    /// `max_age` is for what the index says of the workspace.
-    pub(super) async fn assess_by_index(
-        &self,
-        run: &Run,
-        time: Timestamp,
-        max_age: Duration,
-        priority: Priority,
-    ) -> Result<Assessment> {
+    async fn assess_by_index(&self, run: &Run, time: Timestamp) -> Result<Assessment> {
         let (mut place, mut is_undescribed) = (run.place(), false);
         if self
             .need_labels(&mut self.runtime.store.read(), &place, time)
@@ -63,14 +56,14 @@ impl Policies {
         {
             match self
                 .access
-                .described(place.clone(), max_age, Priority::Active)
+                .described(place.clone(), MAX_INDEX_AGE, Priority::Active)
                 .await
             {
                 Err(Error::Tfe(_)) => is_undescribed = true,
                 described => place = described?,
             }
         }
-        let mut assessment = self.assess(run, place, priority).await?;
+        let mut assessment = self.assess(run, place, Priority::Idle).await?;
         assessment.may_improve |= is_undescribed;
         Ok(assessment)
     }
@@ -90,9 +83,7 @@ impl Policies {
     }
 
     async fn update_terms(&self, run: &Run, lease: &Lease) -> Done {
-        let assessment = self
-            .assess_by_index(run, self.runtime.now(), MAX_INDEX_AGE, Priority::Idle)
-            .await?;
+        let assessment = self.assess_by_index(run, self.runtime.now()).await?;
         let mut work = self.runtime.begin_holding(lease).await?;
         if !assessment.is_current(&self.runtime) {
             return Ok(Some(work.now));
@@ -131,9 +122,7 @@ impl Policies {
         }
         // TFE's times have whole seconds, so this is the latest that it can have been.
         let began_at = began_at.plus(Duration::from_millis(999));
-        let assessment = self
-            .assess_by_index(run, began_at, MAX_INDEX_AGE, Priority::Idle)
-            .await?;
+        let assessment = self.assess_by_index(run, began_at).await?;
         let policies = assessment
             .in_force_at(&mut self.runtime.store.read(), began_at)
             .await?;

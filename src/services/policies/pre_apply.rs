@@ -1,15 +1,15 @@
 //! The policies inside TFE. The run task waits for nobody: it checks the approvals that were given before.
 
-use std::time::Duration;
-
 use super::{Assessment, Policies, job::MAX_TIME_IN_DOUBT};
 use crate::{
     domain::{
         access::Via,
         audit::{self, Entry},
+        names::WorkspaceRef,
         policy::{Review, ReviewChange, Terms},
         run::{Observation, Run},
         run_task::{Callback, TaskResult},
+        selector::Place,
         time::TimeExt,
     },
     runtime::{Result, UnitOfWork},
@@ -17,9 +17,33 @@ use crate::{
 };
 
 impl Policies {
-    pub(in crate::services) async fn assess_apply(&self, run: &Run) -> Result<Assessment> {
-        self.assess_by_index(run, self.runtime.now(), Duration::ZERO, Priority::Active)
-            .await
+    /// By the workspace as it is now. The index will not do: its tags may be from before a change.
+    pub(in crate::services) async fn assess_apply(
+        &self,
+        run: &Run,
+        callback: &Callback,
+    ) -> Result<Assessment> {
+        let (runtime, id) = (&self.runtime, &run.facts.workspace_id);
+        let mut place = Place::named(callback.workspace.as_ref().unwrap_or(&run.workspace), id);
+        let mut may_improve = false;
+        if self
+            .need_labels(&mut runtime.store.read(), &place, runtime.now())
+            .await?
+            && let Some(session) = runtime
+                .tfe
+                .session(run.workspace.organization(), Priority::Person)
+        {
+            match session
+                .workspace_with(&WorkspaceRef::Id(id.clone()), true)
+                .await
+            {
+                Ok(found) => place = found.to_place(),
+                Err(error) => may_improve = error.is_transient(),
+            }
+        }
+        let mut assessment = self.assess(run, place, Priority::Person).await?;
+        assessment.may_improve |= may_improve;
+        Ok(assessment)
     }
 }
 

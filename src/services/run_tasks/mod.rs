@@ -60,7 +60,7 @@ impl RunTasks {
                 "runbell does not know this run, and so cannot check it. Start a new run.",
             )));
         };
-        let assessment = self.policies.assess_apply(&run).await?;
+        let assessment = self.policies.assess_apply(&run, callback).await?;
 
         let mut work = self.runtime.begin_holding(lease).await?;
         let run = work.run(&run.id).await?.cloned().unwrap_or(run);

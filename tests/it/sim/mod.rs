@@ -7,4 +7,5 @@ mod parts;
 mod runs;
 mod setup;
 mod support;
+mod tasks;
 mod webhooks;

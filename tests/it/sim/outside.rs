@@ -98,6 +98,23 @@ async fn answers_fit_the_openapi_description() {
     let description = std::env::var("TFE_OPENAPI").expect("TFE_OPENAPI must name the description");
     let tfe = Tfe::start().await;
     stage_everything(&tfe).await;
+    let task = crate::support::Receiver::start().await;
+    let target = runbell::sim::Webhook {
+        url: task.url.clone(),
+        secret: None,
+    };
+    tfe.add_run_task(
+        "acme",
+        "scan",
+        target,
+        runbell::sim::Level::Advisory,
+        &runbell::sim::Stage::ALL,
+    );
+    tfe.reach(
+        tfe.start_run("acme/scanned", RunSpec::default()),
+        PrePlanRunning,
+    )
+    .await;
     let covered = python("check_openapi.py", &[&description, tfe.url(), tfe.token()]).await;
     // The script passes over a 404, so a route that went missing shows only here.
     assert!(

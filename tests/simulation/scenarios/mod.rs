@@ -18,3 +18,4 @@ mod selecting;
 mod settling;
 mod sharing;
 mod stopping;
+mod tasking;
