@@ -15,10 +15,10 @@ inputs:
     description: The folder to upload. Leave it empty to use the workspace's own configuration.
     default: .
   auto-approve:
-    description: true to confirm an apply without asking, as far as the policies allow
+    description: true to confirm an apply without asking, as far as the policies allow. Otherwise the step waits for a person.
     default: "false"
   arguments:
-    description: Further arguments of the command, one on each line, such as --max-destroy=0
+    description: Further arguments of the command, one on each line, such as --timeout=1h
     default: ""
   audience:
     description: The audience in runbell's [[auth.issuers]]

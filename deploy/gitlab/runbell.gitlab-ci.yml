@@ -7,7 +7,7 @@
 #   RUNBELL_WORKSPACE     ORG/NAME
 #   RUNBELL_DIRECTORY     The folder to upload; by default the whole project. Empty uses the workspace's own configuration.
 #   RUNBELL_AUTO_APPROVE  "true" to confirm an apply without asking, as far as the policies allow
-#   RUNBELL_ARGUMENTS     Further arguments, one on each line, such as --max-destroy=0
+#   RUNBELL_ARGUMENTS     Further arguments, one on each line, such as --timeout=1h
 
 .runbell:
   image:

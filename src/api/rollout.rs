@@ -146,6 +146,9 @@ const STEP_FIELDS: [&str; 8] = [
 
 /// A word that is no option may be meant for one of the `fields` beside them.
 fn read_options(options: Map<String, Value>, fields: &[&str]) -> Result<OperationRequest, String> {
+    if options.contains_key("commit") {
+        return Err("commit: only a single operation takes one".to_owned());
+    }
     serde_path_to_error::deserialize(options).map_err(|error| {
         let is_unknown_option = error.path().iter().len() == 1 && error.inner().to_string().starts_with("unknown field");
         match is_unknown_option {

@@ -34,7 +34,10 @@ pub async fn connect(
         "no workspace of {organization} that the token may see fits what was asked for"
     );
     let mut report = |it| report(it, fleet.workspaces.len());
-    fleet.connect(aim, is_dry_run, &mut report).await?;
+    // Turning the task off has to work while the service is down, and saving a notification does not.
+    if (aim, task_aim) != (Aim::Connect, Some(TaskAim::Remove)) {
+        fleet.connect(aim, is_dry_run, &mut report).await?;
+    }
     if let Some(aim) = task_aim {
         fleet.connect_task(aim, is_dry_run, report).await?;
     }

@@ -50,7 +50,7 @@ enum RunTask {
     Advisory,
     /// If runbell is down, runs fail
     Mandatory,
-    /// Remove it, and keep the notifications
+    /// Remove it, and leave the notifications alone
     Off,
 }
 

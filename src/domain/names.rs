@@ -179,6 +179,13 @@ impl RunId {
     }
 }
 
+impl CommitSha {
+    /// As long as SHA-1's. A forge takes a shorter hash too, but only whole ones can be compared.
+    pub fn is_whole(&self) -> bool {
+        self.0.len() >= 40
+    }
+}
+
 impl Organization {
     /// The form in which names are compared: TFE ignores their case.
     pub fn key(&self) -> String {

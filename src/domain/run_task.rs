@@ -10,6 +10,7 @@ use super::{
     time::TimeExt,
 };
 
+pub const TASK_NAME: &str = "runbell";
 /// After this long, TFE has given up on a task whatever it heard.
 const TASK_TIMEOUT: Duration = Duration::from_hours(1);
 /// TFE skips the tasks of older versions, and says nothing.

@@ -50,13 +50,13 @@ impl Interests {
             .find(|it| it.name_of(repository).is_some())
     }
 
-    /// Without a run task or an operation to name it, only a report tells a run's commit.
+    /// Without a run task or an operation to name it, only a read tells a run's commit.
     pub fn may_concern_a_forge(&self, run: &Run) -> bool {
         match &run.commit {
             _ if self.forges.is_empty() => false,
             _ if run.operation().is_some() => true,
             Some(commit) => self.forge_for(&commit.repository).is_some(),
-            None => run.milestone().is_some() && !run.is_without_commit(),
+            None => !run.is_without_commit(),
         }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Reader, Result, Tx, expiring::document, sql::Sql};
+use super::{Reader, Result, Tx, sql::Sql};
 use crate::domain::vcs::{CommitId, CommitRecord, RunOutcome};
 
 const PAGE: usize = 50;
@@ -13,7 +13,10 @@ const MAX_DESTROYED: usize = 5000;
 const MIN_DESTROYED: usize = 10;
 
 fn run_key(commit: &CommitId, it: &RunOutcome) -> String {
-    let kind = if it.is_speculative { "plan" } else { "run" };
+    let kind = match it.is_speculative {
+        true => format!("plan/{}", it.pull_request.unwrap_or(0)),
+        false => "run".to_owned(),
+    };
     format!("{commit}/{}/{kind}", it.workspace_id)
 }
 
@@ -37,7 +40,7 @@ impl Reader {
             .await
     }
 
-    /// At most two for each workspace.
+    /// One that cannot be read is an error, since the others alone could look like a success.
     pub async fn commit_runs(&mut self, commit: &CommitId) -> Result<Vec<RunOutcome>> {
         let (mut all, mut after, mut room) = (Vec::new(), String::new(), MAX_DESTROYED);
         loop {
@@ -49,12 +52,11 @@ impl Reader {
                 .await?;
             for row in &rows {
                 after = row.get("id")?;
-                if let Some(mut it) = document::<RunOutcome>(row, "state")? {
-                    it.destroyed.truncate(room.max(MIN_DESTROYED));
-                    it.destroyed.shrink_to_fit();
-                    room = room.saturating_sub(it.destroyed.len());
-                    all.push(it);
-                }
+                let mut it: RunOutcome = serde_json::from_slice(row.bytes("state")?)?;
+                it.destroyed.truncate(room.max(MIN_DESTROYED));
+                it.destroyed.shrink_to_fit();
+                room = room.saturating_sub(it.destroyed.len());
+                all.push(it);
             }
             if rows.len() < PAGE {
                 return Ok(all);
@@ -95,6 +97,12 @@ impl Tx {
         let values = [commit.to_string(), serde_json::to_string(outcome)?].map(Some);
         self.replace("commit_runs", &run_key(commit, outcome), until, values)
             .await
+    }
+
+    /// They expire together, or a failure could go before the rest.
+    pub async fn keep_commit_runs(&mut self, commit: &CommitId, until: Timestamp) -> Result<()> {
+        let sql = Sql::new("UPDATE commit_runs SET expires_at = ? WHERE commit_id = ?");
+        self.execute(sql.bind(until).bind(commit.as_str())).await
     }
 
     pub async fn save_forge_post(

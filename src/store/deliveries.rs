@@ -220,6 +220,13 @@ impl Tx {
         self.execute(sql.bind(sink.as_str())).await
     }
 
+    pub async fn hasten_subject(&mut self, sink: &SinkName, subject: &str) -> Result<()> {
+        let sql = Sql::new(
+            "UPDATE deliveries SET due_at = 0 WHERE sink = ? AND subject = ? AND dead_at IS NULL AND due_at > 0",
+        );
+        self.execute(sql.bind(sink.as_str()).bind(subject)).await
+    }
+
     pub async fn redrive(&mut self, sink: &SinkName, only: &[Cursor]) -> Result<usize> {
         let rows = self
             .fetch(dead_letters(

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::domain::{
     names::{Organization, WorkspaceId},
-    run_task::{Attachment, Enforcement, Stage, TaskId},
+    run_task::{Attachment, Enforcement, Stage, TASK_NAME, TaskId},
 };
 
 #[derive(Debug, Clone)]
@@ -45,6 +45,7 @@ pub struct Entitlements {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
 struct TaskAttributes {
+    name: Lenient<String>,
     url: Lenient<Url>,
     enabled: Lenient<bool>,
     global_configuration: Lenient<Scope>,
@@ -88,7 +89,7 @@ struct ToTask {
 #[serde(rename_all = "kebab-case")]
 struct WrittenTask<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<&'static str>,
+    name: Option<String>,
     url: &'a Url,
     category: &'static str,
     hmac_key: &'a str,
@@ -126,13 +127,30 @@ impl Session<'_> {
         Ok(found.map(|it| it.data.attributes).unwrap_or_default())
     }
 
-    /// The first that posts to `hook`.
-    pub async fn task(&self, organization: &Organization, hook: &Hook) -> Result<Option<Task>> {
+    async fn tasks(&self, organization: &Organization) -> Result<Vec<Resource<TaskAttributes>>> {
         let call = self.get(
             "list_tasks",
             &["organizations", organization.as_str(), "tasks"],
         );
-        let (all, _) = self.all_pages::<TaskAttributes>(call).await?;
+        Ok(self.all_pages(call).await?.0)
+    }
+
+    /// Another installation's task may have the plain one.
+    async fn free_task_name(&self, organization: &Organization) -> Result<Option<String>> {
+        let taken = Vec::from_iter(
+            self.tasks(organization)
+                .await?
+                .into_iter()
+                .flat_map(|it| it.attributes.name.0),
+        );
+        let mut names = std::iter::once(TASK_NAME.to_owned())
+            .chain((2..).map(|it| format!("{TASK_NAME}-{it}")));
+        Ok(names.find(|it| !taken.contains(it)))
+    }
+
+    /// The first that posts to `hook`.
+    pub async fn task(&self, organization: &Organization, hook: &Hook) -> Result<Option<Task>> {
+        let all = self.tasks(organization).await?;
         let mut ours = all
             .into_iter()
             .filter(|it| it.attributes.url.0.as_ref() == Some(&hook.task_url));
@@ -165,7 +183,10 @@ impl Session<'_> {
         global: Option<&Attachment>,
     ) -> Result<()> {
         let attributes = WrittenTask {
-            name: old.is_none().then_some("runbell"),
+            name: match old {
+                None => self.free_task_name(organization).await?,
+                Some(_) => None,
+            },
             url: &hook.task_url,
             category: "task",
             hmac_key: hook.secret.expose_secret(),

@@ -197,7 +197,7 @@ impl Reply {
             401 => (AttemptResult::Unavailable, "; check its credentials"),
             403 | 404 => (
                 AttemptResult::Rejected,
-                "; check `api_url`, and the rights in that repository",
+                "; check that this exists, and the rights in that repository",
             ),
             301 | 307 => (
                 AttemptResult::Rejected,

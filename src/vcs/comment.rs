@@ -194,10 +194,13 @@ impl Comment<'_> {
             "| Workspace | State | Add | Change | Destroy | Monthly cost | Checks |\n|---|---|--:|--:|--:|--:|---|"
         )?;
         for it in self.shown() {
-            let workspace = link(
+            let mut workspace = link(
                 &name(it),
                 it.url.as_deref().filter(|_| self.detail.has_links),
             );
+            if it.is_targeted {
+                workspace += " (targeted)";
+            }
             let plan = it.plan.clone().unwrap_or_default();
             let [additions, changes] = [plan.additions, plan.changes].map(cell);
             let destructions = match it.destructions {
@@ -287,8 +290,16 @@ impl Comment<'_> {
 
     fn other_changes(&self, f: &mut impl Write) -> fmt::Result {
         let mut changing = self.shown().filter(|it| it.other_changes > 0).peekable();
-        if self.detail.others == 0 || changing.peek().is_none() {
+        if changing.peek().is_none() {
             return Ok(());
+        }
+        if self.detail.others == 0 {
+            let count = self.runs.iter().map(|it| it.other_changes).sum();
+            return writeln!(
+                f,
+                "\nThere is no room to list {}.",
+                counted(count, "other change")
+            );
         }
         writeln!(f, "\n<details><summary>Other changes</summary>")?;
         for it in changing {

@@ -31,6 +31,7 @@ fn outcome(number: usize, destructions: usize, others: usize, has_failed: bool) 
         created_at: Default::default(),
         learnt_at: Default::default(),
         is_speculative: true,
+        is_targeted: false,
         pull_request: Some(1),
         state: if has_failed {
             State::Failed(Some(Stage::Plan))

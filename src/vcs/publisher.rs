@@ -3,7 +3,7 @@
 //! An event only names the commit. What is sent comes from the runs as they are now, and from the
 //! head that the forge reports now, so no late event can put an old result over a newer one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -22,7 +22,10 @@ use crate::{
         delivery::{Answer, AttemptResult},
         names::CommitSha,
         time::TimeExt,
-        vcs::{CommitStatus, RepositoryUrl, RunOutcome, Site, State, Totals},
+        vcs::{
+            CommitStatus, RepositoryUrl, RunOutcome, Site, State, Totals, best_by_workspace,
+            deciding_runs,
+        },
     },
     runtime::Runtime,
     services::delivery::{Context, Transport},
@@ -79,8 +82,9 @@ impl<F: Forge> Publisher<F> {
     async fn deliver(&self, runtime: &Runtime, event: &Event) -> Result<Answer> {
         let Some(commit) = event.data_as::<CommitUpdate>() else {
             let account = self.forge.account().await?;
-            return Ok(AttemptResult::Delivered
-                .saying(format_args!("signed in as {account}; nothing was posted")));
+            return Ok(AttemptResult::Delivered.saying(format_args!(
+                "signed in as {account}; its rights were not tried"
+            )));
         };
         let url = &commit.repository;
         let is_ours = runtime
@@ -135,6 +139,9 @@ impl<F: Forge> Transport for Publisher<F> {
 impl<F: Forge> Update<'_, F> {
     async fn publish(&self, commit: &CommitUpdate) -> Result<Answer> {
         let runs = self.runs_of(&commit.sha).await?;
+        if runs.is_empty() {
+            return Ok(AttemptResult::Skipped.saying(""));
+        }
         let has_applies = runs.iter().any(|it| !it.is_speculative);
         let comments = match self.update_comments(commit, has_applies).await {
             Err(failure) if failure.is_throttled() => return Err(failure),
@@ -146,7 +153,7 @@ impl<F: Forge> Update<'_, F> {
     }
 
     async fn update_status(&self, sha: &CommitSha, runs: Vec<RunOutcome>) -> Result<CommitStatus> {
-        let runs = latest_by_workspace(runs);
+        let runs = deciding_runs(runs);
         let (summary, context) = (Totals::of(&runs).status(), &self.publisher.context);
         let key = format!("status {context} {}", self.url.commit(sha));
         if self.recall(&key).await?.as_ref() != Some(&summary) {
@@ -192,12 +199,12 @@ impl<F: Forge> Update<'_, F> {
                 it.is_merged && (it.head == commit.sha || it.merge_commits.contains(&commit.sha))
             });
         }
-        let mut outcome = Ok(());
+        let mut missing = None;
         for number in &commit.pull_requests {
             if pulls.iter().all(|it| it.number != *number) {
                 match self.forge.pull_request(self.repository, *number).await {
                     // A job can name one that does not exist, which must not silence the others.
-                    Err(failure) if failure.is_refusal(&[404]) => outcome = Err(failure),
+                    Err(failure) if failure.is_refusal(&[404]) => missing = Some(failure),
                     pull => pulls.push(pull?),
                 }
             }
@@ -205,7 +212,7 @@ impl<F: Forge> Update<'_, F> {
         for pull in &pulls {
             self.update_comment(pull).await?;
         }
-        outcome
+        missing.filter(|_| pulls.is_empty()).map_or(Ok(()), Err)
     }
 
     async fn update_comment(&self, pull: &PullRequest) -> Result<()> {
@@ -220,7 +227,9 @@ impl<F: Forge> Update<'_, F> {
                     .filter(|it| !it.is_speculative),
             );
         }
-        let mut runs = latest_by_workspace(runs);
+        let mut runs = best_by_workspace(runs, |it| {
+            (pull.is_merged && !it.is_speculative, it.order())
+        });
         for it in runs
             .iter_mut()
             .filter(|it| pull.is_merged && it.is_speculative && it.state != State::NoChanges)
@@ -334,11 +343,4 @@ impl<F: Forge> Update<'_, F> {
             .await?;
         Ok(tx.commit().await?)
     }
-}
-
-/// An apply says more than a speculative plan of the same commit, whichever came first.
-fn latest_by_workspace(mut runs: Vec<RunOutcome>) -> Vec<RunOutcome> {
-    runs.sort_by_key(|it| (!it.is_speculative, it.order()));
-    let latest = BTreeMap::from_iter(runs.into_iter().map(|it| (it.workspace_id.clone(), it)));
-    latest.into_values().collect()
 }

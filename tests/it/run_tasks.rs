@@ -1,6 +1,8 @@
 //! Installing the run task, and checking it.
 
-use runbell::sim::{Fault, Requests, RunSpec, Status, TaskStatus, Token, WorkspaceSpec};
+use runbell::sim::{
+    Fault, Level, Requests, RunSpec, Status, TaskStatus, Token, Webhook, WorkspaceSpec,
+};
 use serde_json::json;
 
 use crate::support::{people::*, *};
@@ -179,6 +181,28 @@ async fn without_global_tasks_each_workspace_that_has_runs_gets_its_own() {
         ),
         (vec![], false)
     );
+}
+
+#[tokio::test]
+async fn a_task_gets_a_free_name_and_can_be_turned_off_while_the_service_is_down() {
+    let mut rig = Rig::unconnected(&["web"], &[]).await;
+    let other = Webhook {
+        url: format!("{}/other", rig.url),
+        secret: None,
+    };
+    rig.sim
+        .add_run_task("acme", "runbell", other, Level::Advisory, &[]);
+    assert_eq!(
+        rig.connect_task(&["--run-task", "mandatory"]).await,
+        ["run task: created"]
+    );
+    rig.kill().await;
+    rig.sim.add_workspace("acme", "new");
+    assert_eq!(
+        rig.connect(&["--run-task", "off", "--per-workspace"]).await,
+        json!({"removed": 1})
+    );
+    assert_eq!(rig.tasks_in(WEB).await, []);
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ pub async fn check(
         Some(Some(survey)) if !survey.task.is_enabled => {
             Finding::fault(CHECK, format!("it is disabled in {organization}"), install)
         }
-        Some(Some(survey)) => return Ok(of_workspaces(&survey, organization, &install)),
+        Some(Some(survey)) => return Ok(of_workspaces(&survey, organization)),
     };
     Ok((vec![finding], BTreeSet::new()))
 }
@@ -46,8 +46,15 @@ pub async fn check(
 fn of_workspaces(
     survey: &TaskSurvey<'_>,
     organization: &Organization,
-    install: &str,
 ) -> (Vec<Finding>, BTreeSet<WorkspaceId>) {
+    let mut attachments = survey.workspaces.iter().flat_map(|it| &it.1);
+    // The same command for the whole organization would give every workspace one level.
+    let install = &match attachments.any(Attachment::enforces_policies) {
+        true => format!(
+            "runbell connect {organization} --run-task mandatory; or advisory, with --workspace so that the others stay mandatory"
+        ),
+        false => format!("runbell connect {organization} --run-task advisory"),
+    };
     let names = |is_it: &dyn Fn(&Found, Option<&Attachment>) -> bool| {
         let chosen = survey
             .workspaces

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 use crate::{api::SourceCommit, cli::output::progress};
@@ -14,7 +14,16 @@ pub fn commit() -> Option<SourceCommit> {
         (_, Ok(project)) => in_gitlab(&project),
         _ => return None,
     };
+    let whole = |it: SourceCommit| {
+        ensure!(
+            it.sha.is_whole(),
+            "the job's variables have only {} of the commit's hash",
+            it.sha
+        );
+        Ok(it)
+    };
     found
+        .and_then(whole)
         .inspect_err(|error| {
             progress(format_args!(
                 "Warning: no pull request will show this run: {error:#}."
@@ -44,6 +53,10 @@ fn in_actions(repository: &str) -> anyhow::Result<SourceCommit> {
     struct Head {
         sha: String,
     }
+    ensure!(
+        !variable("GITHUB_EVENT_NAME").is_ok_and(|it| it == "pull_request_target"),
+        "in a pull_request_target job, the folder may be the base branch's"
+    );
     let read = |path| anyhow::Ok(serde_json::from_slice::<Event>(&fs::read(path)?)?.pull_request);
     let pull = variable("GITHUB_EVENT_PATH")
         .map_or(Ok(None), read)

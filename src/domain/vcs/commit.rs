@@ -12,8 +12,6 @@ use crate::domain::{
     time::{TimeExt, doubled},
 };
 
-/// SHA-1's. A forge takes a shorter hash too, but only a whole one can be compared.
-const WHOLE_HASH: usize = 40;
 /// Of one commit.
 const MAX_PULL_REQUESTS: usize = 10;
 /// Between a commit's updates. It doubles, so that a few workspaces show at once and hundreds cost few requests.
@@ -106,7 +104,7 @@ impl CommitRef {
                 .to_lowercase()
                 .parse()
                 .ok()
-                .filter(|_| sha.len() >= WHOLE_HASH)?,
+                .filter(CommitSha::is_whole)?,
             pull_request: pull_request.filter(|it| *it > 0),
         })
     }

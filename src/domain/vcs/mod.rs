@@ -7,7 +7,7 @@ mod totals;
 
 pub use self::{
     commit::{CommitId, CommitRecord, CommitRef, RepositoryUrl},
-    outcome::{RunOutcome, State},
+    outcome::{Cause, RunOutcome, State, best_by_workspace},
     site::{ForgeKind, Site},
-    totals::{CommitStatus, Totals, Verdict},
+    totals::{CommitStatus, Totals, Verdict, deciding_runs},
 };

@@ -1,5 +1,7 @@
 //! What a pull request is told of one run.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +13,15 @@ use crate::domain::{
     report::{Findings, Part, Stage},
     resources::Resource,
     run::Run,
+    run_task::TASK_NAME,
     status::Phase,
+    text::cut,
 };
 
 /// More than a comment has room for.
 const MAX_DESTROYED: usize = 2000;
 const MAX_OTHERS: usize = 100;
+const MAX_ERROR_LENGTH: usize = 2000;
 
 /// Stored as JSON: a new field needs a default, and none may be renamed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +34,8 @@ pub struct RunOutcome {
     /// When we first heard of it.
     pub learnt_at: Timestamp,
     pub is_speculative: bool,
+    /// It was limited to some addresses.
+    pub is_targeted: bool,
     pub pull_request: Option<u64>,
     pub state: State,
     /// Only once it has finished.
@@ -65,6 +72,15 @@ pub enum State {
     Unknown,
     /// The pull request has been merged, and nothing more than its speculative plan is known.
     NoRunYet,
+}
+
+/// What started a run of a commit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// A push, or a CI job.
+    Commit,
+    /// Something else, while the commit happened to be the workspace's latest.
+    Other,
 }
 
 /// The worst of a run's checks.
@@ -131,7 +147,7 @@ impl Checks {
             && check
                 .tasks
                 .iter()
-                .all(|it| it.name == "runbell" && it.status == "passed");
+                .all(|it| it.name.starts_with(TASK_NAME) && it.status == "passed");
         let mut counts = check
             .policies
             .into_iter()
@@ -147,6 +163,30 @@ impl Checks {
             _ => None,
         }
     }
+}
+
+/// By name. Another task's message could quote a value, so only our own is passed on.
+fn failed_checks(checks: &[Check]) -> Option<String> {
+    let failed = checks
+        .iter()
+        .filter(|it| Checks::of(it) == Some(Checks::Failed));
+    let lines = Vec::from_iter(failed.flat_map(|check| {
+        let tasks = check
+            .tasks
+            .iter()
+            .filter(|it| it.status != "passed")
+            .map(|it| match &it.message {
+                Some(message) if it.name.starts_with(TASK_NAME) => message.clone(),
+                _ => format!("task {} {}", it.name, it.status),
+            });
+        tasks.chain(
+            check
+                .failed_policies
+                .iter()
+                .map(|it| format!("policy {} {}", it.name, it.status)),
+        )
+    }));
+    (!lines.is_empty()).then(|| cut(&lines.join("\n"), MAX_ERROR_LENGTH))
 }
 
 impl RunOutcome {
@@ -177,6 +217,7 @@ impl RunOutcome {
                 .min()
                 .unwrap_or_default(),
             is_speculative: run.is_speculative(),
+            is_targeted: false,
             pull_request,
             state: State::of(run, findings),
             cost: findings.cost.clone(),
@@ -194,21 +235,24 @@ impl RunOutcome {
                 && findings.has_finished_plan(run)
                 && !is_complete
                 && counted != Some(destroyed.len()),
-            error: findings.error.clone(),
+            error: findings
+                .error
+                .clone()
+                .or_else(|| failed_checks(&findings.checks)),
             plan,
         }
     }
 
-    /// Whether it takes the place of what the commit has for the workspace. `is_deliberate` says that
-    /// the commit, or a job of it, started the run. Any other run is of the commit only by chance, and
-    /// counts only as a second try.
-    pub fn replaces(&self, old: Option<&Self>, is_deliberate: bool) -> bool {
+    /// Whether it takes the place of what the commit has for the workspace.
+    pub fn replaces(&self, old: Option<&Self>, cause: Cause) -> bool {
         match old {
             Some(old) if old.run == self.run => old != self,
-            Some(old) => {
-                old.order() < self.order() && (is_deliberate || !old.state.has_succeeded())
+            // A part of a plan must not hide the whole.
+            Some(old) if old.order() > self.order() || (self.is_targeted && !old.is_targeted) => {
+                false
             }
-            None => is_deliberate,
+            Some(old) => cause == Cause::Commit || old.state.has_failed(),
+            None => cause == Cause::Commit,
         }
     }
 
@@ -216,4 +260,14 @@ impl RunOutcome {
     pub fn order(&self) -> (i64, Timestamp) {
         (self.created_at.as_second(), self.learnt_at)
     }
+}
+
+/// Keeps for each workspace the run that `rank` puts highest.
+pub fn best_by_workspace<R: Ord>(
+    mut runs: Vec<RunOutcome>,
+    rank: impl Fn(&RunOutcome) -> R,
+) -> Vec<RunOutcome> {
+    runs.sort_by_key(rank);
+    let best = BTreeMap::from_iter(runs.into_iter().map(|it| (it.workspace_id.clone(), it)));
+    best.into_values().collect()
 }

@@ -1,8 +1,10 @@
 //! What the runs of a commit add up to.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::RunOutcome;
+use super::{RunOutcome, best_by_workspace};
 use crate::domain::text::counted;
 
 #[derive(Debug, Default)]
@@ -30,6 +32,21 @@ pub struct CommitStatus {
     pub verdict: Verdict,
     /// Well within GitHub's 140 characters.
     pub description: String,
+}
+
+/// The run that decides a commit's status in each workspace. A commit can be planned for several pull requests,
+/// and the worst of those plans counts until a later apply settles the matter.
+pub fn deciding_runs(mut runs: Vec<RunOutcome>) -> Vec<RunOutcome> {
+    let latest = best_by_workspace(runs.clone(), RunOutcome::order);
+    let latest = BTreeMap::from_iter(
+        latest
+            .iter()
+            .map(|it| (&it.workspace_id, it.is_speculative)),
+    );
+    runs.retain(|it| latest.get(&it.workspace_id) == Some(&it.is_speculative));
+    best_by_workspace(runs, |it| {
+        (it.state.has_failed(), !it.state.has_succeeded(), it.order())
+    })
 }
 
 impl Totals {

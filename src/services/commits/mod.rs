@@ -13,12 +13,13 @@ use crate::{
     domain::{
         event::EventType,
         names::RunId,
+        operation::Kind,
         report::{Findings, Part},
         run::Run,
         time::TimeExt,
-        vcs::{CommitId, CommitRecord, CommitRef, RunOutcome},
+        vcs::{Cause, CommitId, CommitRecord, CommitRef, RunOutcome},
     },
-    runtime::{Result, Runtime, jobs::Done},
+    runtime::{Error, Result, Runtime, jobs::Done},
     store::{Job, Lease},
 };
 
@@ -33,62 +34,112 @@ pub struct Commits {
 
 /// What the starter of a run's operation has said of its commit.
 enum Claim {
-    Commit(CommitRef),
+    Commit {
+        commit: CommitRef,
+        is_targeted: bool,
+    },
     Nothing,
     /// The operation has not taken the run for its own, at least not yet.
     InDoubt,
+    /// It destroys or refreshes, which says nothing about the commit.
+    Irrelevant,
+}
+
+/// What is known of a run so far.
+struct Known {
+    run: Run,
+    findings: Findings,
+    claimed: Option<CommitRef>,
+}
+
+impl Known {
+    fn commit(&self) -> Option<CommitRef> {
+        let told = self.claimed.clone().or(self.run.commit.as_deref().cloned());
+        told.or_else(|| CommitRef::of(self.findings.commit.as_ref()?))
+    }
+
+    /// `None` if the run does not count, or that cannot be told yet.
+    fn cause(&self, commit: &CommitRef) -> Option<Cause> {
+        let is_deliberate = match self.run.facts.kind {
+            _ if self.claimed.is_some() => true,
+            Some(kind) if kind.plan_only => commit.pull_request.is_some(),
+            Some(kind) if !kind.destroy && !kind.refresh_only => {
+                self.findings.origin.as_deref() == Some("vcs")
+            }
+            _ => return None,
+        };
+        Some(if is_deliberate {
+            Cause::Commit
+        } else {
+            Cause::Other
+        })
+    }
 }
 
 impl Commits {
     pub async fn note_run(&self, id: &RunId, lease: &Lease) -> Done {
         let mut reader = self.runtime.store.read();
-        let Some(mut run) = reader.run(id).await? else {
+        let Some(run) = reader.run(id).await? else {
             return Ok(None);
         };
-        let mut findings = reader.findings(id).await?;
-        let claimed = match self.claim(&run).await? {
-            Claim::Commit(commit) => Some(commit),
-            Claim::Nothing => None,
+        let (claimed, is_targeted) = match self.claim(&run).await? {
+            Claim::Commit {
+                commit,
+                is_targeted,
+            } => (Some(commit), is_targeted),
+            Claim::Nothing => (None, false),
             Claim::InDoubt => return Ok(self.retry_at(&run)),
+            Claim::Irrelevant => return Ok(None),
         };
-        let interests = self.runtime.interests();
-        let commit_of = |run: &Run, findings: &Findings| {
-            let told = claimed.clone().or(run.commit.as_deref().cloned());
-            told.or_else(|| CommitRef::of(findings.commit.as_ref()?))
+        let mut known = Known {
+            run,
+            findings: reader.findings(id).await?,
+            claimed,
         };
-        let is_listed = |it: &CommitRef| interests.forge_for(&it.repository).is_some();
-        let is_worth_a_read = match commit_of(&run, &findings) {
-            Some(commit) => is_listed(&commit),
-            None => {
-                !run.is_without_commit()
-                    && (findings.version == 0
-                        || findings.lack(Part::Run)
-                        || findings.lack(Part::Commit))
-            }
-        };
-
-        let mut retry_at = None;
-        if is_worth_a_read && run.milestone().is_some() {
-            let (_, reading) = self.reports.routine_report(run).await?;
-            (run, findings) = (reading.run, reading.findings);
-            let was_overtaken = findings.milestone < run.milestone() && !findings.lack(Part::Run);
-            retry_at = self
-                .retry_at(&run)
-                .filter(|_| was_overtaken || findings.may_improve());
+        let may_improve = self.read_what_is_needed(&mut known).await?;
+        if let Some(commit) = known.commit().filter(|it| self.is_listed(it))
+            && let Some(cause) = known.cause(&commit)
+        {
+            let outcome = RunOutcome {
+                is_targeted,
+                ..RunOutcome::new(&known.run, &known.findings, commit.pull_request)
+            };
+            self.save(&commit, outcome, cause, lease).await?;
         }
-        let Some(commit) = commit_of(&run, &findings).filter(is_listed) else {
-            return Ok(retry_at);
+        Ok(self.retry_at(&known.run).filter(|_| may_improve))
+    }
+
+    /// Returns whether trying again could tell more.
+    async fn read_what_is_needed(&self, known: &mut Known) -> Result<bool> {
+        let is_placed = match known.commit() {
+            Some(commit) if !self.is_listed(&commit) => return Ok(false),
+            None if known.run.is_without_commit() => return Ok(false),
+            commit => commit.is_some() && (known.claimed.is_some() || known.run.is_speculative()),
         };
-        let is_deliberate = match run.facts.kind {
-            _ if claimed.is_some() => true,
-            Some(kind) if kind.destroy || kind.refresh_only => return Ok(None),
-            Some(kind) if kind.plan_only => commit.pull_request.is_some(),
-            Some(_) => findings.origin.as_deref() == Some("vcs"),
-            None => return Ok(retry_at),
-        };
-        let outcome = RunOutcome::new(&run, &findings, commit.pull_request);
-        self.save(&commit, outcome, is_deliberate, lease).await?;
-        Ok(retry_at)
+        if !is_placed && known.findings.origin.is_none() {
+            match self.reports.read_source(&mut known.run).await {
+                Ok(findings) => known.findings = findings,
+                Err(Error::Tfe(error)) => return Ok(error.is_transient()),
+                Err(Error::NoTfeToken(_)) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+        if known.run.milestone().is_none() || !known.commit().is_some_and(|it| self.is_listed(&it))
+        {
+            return Ok(false);
+        }
+        let (_, reading) = self.reports.routine_report(known.run.clone()).await?;
+        (known.run, known.findings) = (reading.run, reading.findings);
+        let was_overtaken =
+            known.findings.milestone < known.run.milestone() && !known.findings.lack(Part::Run);
+        Ok(was_overtaken || known.findings.may_improve())
+    }
+
+    fn is_listed(&self, commit: &CommitRef) -> bool {
+        self.runtime
+            .interests()
+            .forge_for(&commit.repository)
+            .is_some()
     }
 
     pub async fn announce(&self, id: &CommitId, lease: &Lease) -> Done {
@@ -98,6 +149,11 @@ impl Commits {
             work.tx
                 .save_commit_record(&record, self.kept_until())
                 .await?;
+            work.tx.keep_commit_runs(id, self.kept_until()).await?;
+            // An older event that waits for its retry would hold this one up, and is now skipped.
+            if let Some(forge) = self.runtime.interests().forge_for(&record.repository) {
+                work.tx.hasten_subject(&forge.name, id.as_str()).await?;
+            }
             work.emit(
                 EventType::CommitUpdated,
                 id.as_str(),
@@ -120,7 +176,13 @@ impl Commits {
                 .as_ref()
                 .and_then(|it| Some((it, it.spec.commit.clone()?)))
             {
-                Some((it, commit)) if it.runs().any(|own| *own == run.id) => Claim::Commit(commit),
+                Some((it, _)) if matches!(it.spec.kind, Kind::Destroy | Kind::Refresh) => {
+                    Claim::Irrelevant
+                }
+                Some((it, commit)) if it.runs().any(|own| *own == run.id) => Claim::Commit {
+                    commit,
+                    is_targeted: !it.spec.targets.is_empty(),
+                },
                 Some((it, _)) if !it.state.is_final() => Claim::InDoubt,
                 _ => Claim::Nothing,
             },
@@ -131,13 +193,13 @@ impl Commits {
         &self,
         commit: &CommitRef,
         outcome: RunOutcome,
-        is_deliberate: bool,
+        cause: Cause,
         lease: &Lease,
     ) -> Result<()> {
         let id = commit.repository.commit(&commit.sha);
         let mut work = self.runtime.begin_holding(lease).await?;
         let old = work.tx.commit_run_like(&id, &outcome, work.now).await?;
-        if outcome.replaces(old.as_ref(), is_deliberate) {
+        if outcome.replaces(old.as_ref(), cause) {
             let record = work.tx.commit_record(&id, work.now).await?;
             let mut record = record.unwrap_or_else(|| CommitRecord::new(commit));
             record.add_pull_request(commit.pull_request);

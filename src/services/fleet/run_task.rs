@@ -155,8 +155,11 @@ impl Fleet<'_> {
                 saved => saved?,
             }
         }
+        let now = global
+            .map(|it| format!(", and is now {} in every workspace", it.enforcement))
+            .unwrap_or_default();
         let repaired =
-            |was: &dyn std::fmt::Display| (Connected::Repaired, Some(format!("it was {was}")));
+            |was: &dyn std::fmt::Display| (Connected::Repaired, Some(format!("it was {was}{now}")));
         Ok(match old {
             None => (
                 Connected::Created,
@@ -241,10 +244,11 @@ impl Fleet<'_> {
         let (id, wanted) = (&workspace.place.id, wanted.filter(|_| !workspace.is_local));
         let verdict = |old: Option<&Attachment>| match (old, wanted) {
             (None, Some(_)) => (Connected::Created, None),
-            (Some(_), None) => (Connected::Removed, None),
-            (Some(old), Some(new)) if old != new => {
-                (Connected::Repaired, Some(format!("it was {old}")))
-            }
+            (Some(old), None) => (Connected::Removed, Some(format!("it was {old}"))),
+            (Some(old), Some(new)) if old != new => (
+                Connected::Repaired,
+                Some(format!("it was {old}, and is now {}", new.enforcement)),
+            ),
             _ => (Connected::Unchanged, None),
         };
         let Some(Task { id: task, .. }) = task else {

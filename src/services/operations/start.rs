@@ -37,6 +37,13 @@ impl Operations {
                 commit.repository
             )));
         }
+        if let Some(it) = spec
+            .commit
+            .as_ref()
+            .filter(|it| self.runtime.interests().forge_for(&it.repository).is_none())
+        {
+            tracing::info!(repository = %it.repository, "no entry of [[vcs]] lists this repository, so it will not hear of the run");
+        }
         let workspace = (request.workspace.as_ref()).ok_or_else(|| {
             Error::Invalid("workspace: give organization/name, or the workspace's id".to_owned())
         })?;

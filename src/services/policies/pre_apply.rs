@@ -95,7 +95,8 @@ impl Assessment {
             work.observe(&run.id, Observation::Reviewed(ReviewChange::Cleared))
                 .await?;
         }
-        if is_governed {
+        // An advisory task refuses nothing, and the bypass gets an entry of its own.
+        if is_governed && (result.has_passed || !callback.is_advisory) {
             let entry = Entry {
                 via: Some(Via::Tfe),
                 ..Entry::new(audit::Action::PreApply).on_run(run)

@@ -288,6 +288,29 @@ impl Reports {
         Ok(reading)
     }
 
+    /// Reads only the run's commit and what started it, which do not wait for a plan.
+    pub(in crate::services) async fn read_source(&self, run: &mut Run) -> Result<Findings> {
+        let session = self
+            .runtime
+            .session(run.workspace.organization(), Priority::Idle)?;
+        let full = session.full_run(&run.id).await?;
+        let commit = tfe::optional(session.commit(&full).await)?.flatten();
+        self.tracking
+            .record_read(full.snapshot.clone(), Some(run.version))
+            .await?;
+        self.reload(run).await?;
+
+        let slot = self.slot(&run.id);
+        let _only_reader = slot.last.lock().await;
+        let known = self.runtime.store.read().findings(&run.id).await?;
+        let mut findings = Findings {
+            commit,
+            ..known.clone()
+        };
+        findings.origin = findings.origin_of(run, full.source.as_deref());
+        self.save(&run.id, findings, &known).await
+    }
+
     /// For a guard, from a read that the caller has made. `None` if the plan has not finished.
     pub(in crate::services) async fn changes(
         &self,

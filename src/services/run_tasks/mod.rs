@@ -10,6 +10,7 @@ use crate::{
 };
 
 const REASSESS_DELAY: Duration = Duration::from_secs(5);
+const FOLLOWED: &str = "runbell follows this run.";
 
 pub struct RunTasks {
     pub runtime: Arc<Runtime>,
@@ -26,8 +27,9 @@ impl RunTasks {
         callback.run.iter().for_each(span::record);
         let result = match (&callback.result, callback.stage) {
             (Some(result), _) => Some(result.clone()),
-            (None, Some(Stage::PreApply)) => self.judge_apply(&callback, lease).await?,
-            (None, _) => Some(TaskResult::passed("runbell follows this run.")),
+            // A stage that cannot be read may be that one.
+            (None, Some(Stage::PreApply) | None) => self.judge_apply(&callback, lease).await?,
+            (None, _) => Some(TaskResult::passed(FOLLOWED)),
         };
         let Some(result) = result else {
             return Ok(Some(runtime.after(REASSESS_DELAY)));
@@ -60,6 +62,9 @@ impl RunTasks {
                 "runbell does not know this run, and so cannot check it. Start a new run.",
             )));
         };
+        if callback.stage.is_none() && run.is_speculative() {
+            return Ok(Some(TaskResult::passed(FOLLOWED)));
+        }
         let assessment = self.policies.assess_apply(&run, callback).await?;
 
         let mut work = self.runtime.begin_holding(lease).await?;

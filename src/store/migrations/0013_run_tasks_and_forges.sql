@@ -12,7 +12,7 @@ CREATE TABLE commits (
     state      TEXT NOT NULL
 );
 
--- For each commit and workspace, the speculative plan that counts and the other run that does.
+-- For each commit and workspace, the runs that count: a speculative plan for each pull request, and one that can apply.
 CREATE TABLE commit_runs (
     id         TEXT PRIMARY KEY,
     expires_at BIGINT NOT NULL,

@@ -147,11 +147,51 @@ async fn a_jobs_token_can_name_only_its_own_repository() {
         );
     }
     assert!(job.rig.sim.runs_in(WEB).is_empty());
+    let commit = json!({"repository": job.forge.repository, "sha": HEAD});
+    let rollout =
+        json!({"steps": [{"workspace": WEB, "configuration_version": "cv-1", "commit": commit}]});
+    job.rig
+        .post_as(ADMIN, "/v1/rollouts", rollout)
+        .await
+        .assert_problem(400, "only a single operation");
     let short = json!({"configuration_version": "cv-1", "commit": {"repository": job.forge.repository, "sha": "1111111"}});
     job.rig
         .ask_for(apply(WEB, short))
         .await
         .assert_problem(400, "the whole hash");
+}
+
+#[tokio::test]
+async fn a_run_that_says_less_about_the_commit_does_not_replace_its_plan() {
+    let job = Job::prepare(Kind::GitHub).await;
+    let Job { rig, forge, issuer } = &job;
+    issuer.state().job = Box::new(|| json!({"repository": "acme/infra"}));
+    let event = json!({"pull_request": {"number": 1, "head": {"sha": HEAD}}});
+    job.run_action(event.clone(), &[]).await;
+    rig.script(WEB, RunSpec::default());
+    for changes in [
+        &[("INPUT_ARGUMENTS", "--target=aws_instance.new")][..],
+        &[
+            ("INPUT_COMMAND", "apply"),
+            ("INPUT_ARGUMENTS", "--refresh-only"),
+        ],
+        &[("GITHUB_EVENT_NAME", "pull_request_target")],
+    ] {
+        assert_eq!(job.run_action(event.clone(), changes).await.code, Some(0));
+    }
+    rig.script(DB, RunSpec::default());
+    job.run_action(
+        event,
+        &[("INPUT_WORKSPACE", DB), ("INPUT_ARGUMENTS", "--target=a.b")],
+    )
+    .await;
+    forge
+        .until_status(
+            HEAD,
+            "success: 2 workspaces: 2 to add, 0 to change, 1 to destroy",
+        )
+        .await;
+    assert_eq!(forge.comment().matches("(targeted)").count(), 1);
 }
 
 #[tokio::test]

@@ -154,6 +154,67 @@ async fn a_later_run_of_the_merge_commit_counts_only_as_a_second_try() {
 }
 
 #[tokio::test]
+async fn a_merge_is_pending_until_its_slowest_run_has_ended_whatever_else_is_queued() {
+    let (rig, forge) = Rig::with_forge(Kind::GitLab, "").await;
+    forge.state().merge = Some(MERGE.into());
+    let slow = rig.push(
+        &forge.repository,
+        DB,
+        of_commit(MERGE, None).hold_at(Status::Planning),
+    );
+    forge.until_comment("⏳ planning").await;
+    let queued = rig.run_in(DB, RunSpec::default(), "queued").await;
+    rig.sim.discard(queued).unwrap();
+    rig.push(
+        &forge.repository,
+        WEB,
+        RunSpec {
+            changes: Changes::NONE,
+            ..of_commit(MERGE, None)
+        },
+    );
+    forge.until_comment("✅ no changes").await;
+
+    rig.sim.release(slow).unwrap();
+    rig.until_phase(slow, "needs_confirmation").await;
+    rig.sim.confirm(slow).unwrap();
+    forge.until_status(MERGE, "success: 2 workspaces").await;
+    assert_eq!(forge.state().statuses[MERGE].len(), 2);
+}
+
+#[tokio::test]
+async fn a_failed_plan_is_hidden_neither_by_an_earlier_apply_nor_by_another_pull_request() {
+    let (rig, forge) = Rig::with_forge(Kind::GitLab, "").await;
+    rig.push(
+        &forge.repository,
+        WEB,
+        RunSpec {
+            auto_apply: Some(true),
+            ..of_commit(HEAD, None)
+        },
+    );
+    forge.until_status(HEAD, "success").await;
+    rig.push(
+        &forge.repository,
+        WEB,
+        RunSpec {
+            failure: Some(Failure::Plan),
+            ..plan()
+        },
+    );
+    forge.until_status(HEAD, "Failed in 1 of 1").await;
+
+    rig.until_phase(
+        rig.push(&forge.repository, WEB, of_commit(HEAD, Some(2))),
+        "plan_finished",
+    )
+    .await;
+    rig.push(&forge.repository, DB, plan());
+    forge.until_status(HEAD, "Failed in 1 of 2").await;
+    assert!(forge.comment().contains("❌ plan failed"));
+}
+
+#[tokio::test]
 async fn only_listed_repositories_on_the_forges_host_hear_anything_or_cost_a_report() {
     let ((rig, forge), elsewhere) = (
         Rig::with_forge(Kind::GitHub, "").await,
@@ -185,6 +246,24 @@ async fn only_listed_repositories_on_the_forges_host_hear_anything_or_cost_a_rep
     };
     assert_eq!(commits(ADMIN).await[0]["data"]["pull_requests"], json!([1]));
     assert_eq!(commits("prod-token").await, json!([]));
+}
+
+#[tokio::test]
+async fn a_failed_check_is_named_without_what_it_said() {
+    let (rig, forge) = Rig::with_forge(Kind::GitLab, "").await;
+    rig.push(
+        &forge.repository,
+        WEB,
+        RunSpec {
+            post_plan: Some(Check::HardFail),
+            ..plan()
+        },
+    );
+    let comment = forge.until_comment("❌ checks failed").await;
+    assert!(
+        comment.contains("│ task security-scan failed") && !comment.contains("bucket"),
+        "{comment}"
+    );
 }
 
 #[tokio::test]

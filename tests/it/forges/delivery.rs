@@ -116,8 +116,24 @@ async fn a_refused_comment_becomes_a_dead_letter_and_does_not_hold_up_the_status
     let test = rig.steer("forge", "test", json!({})).await.json;
     assert_eq!(
         test["answer"],
-        "signed in as runbell-bot; nothing was posted"
+        "signed in as runbell-bot; its rights were not tried"
     );
+}
+
+#[tokio::test]
+async fn a_new_result_does_not_wait_for_the_retry_of_an_older_one() {
+    let (rig, forge) = Rig::with_forge(Kind::GitLab, "retry = ['1h'],").await;
+    forge
+        .state()
+        .troubles
+        .push(("POST /notes", Trouble::Refuse(403, Vec::new())));
+    let run = rig.push(&forge.repository, WEB, plan().hold_at(Status::Planning));
+    eventually("the failure", async || {
+        !rig.sink("forge").await["last_failure"].is_null()
+    })
+    .await;
+    rig.sim.release(run).unwrap();
+    forge.until_status(HEAD, "success").await;
 }
 
 #[tokio::test]

@@ -183,6 +183,10 @@ async fn an_advisory_task_warns_and_the_apply_counts_as_a_bypass() {
     );
     rig.until_run(run, "bypassed", "the policy `production`")
         .await;
+    assert_eq!(
+        rig.audit_lines("action=pre_apply,bypass").await,
+        ["reviewer-1 bypass ok"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
