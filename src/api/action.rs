@@ -103,6 +103,7 @@ mirror! {
         Dashboard,
         /// An operation, acting for whoever started it.
         Operation,
+        Rule,
         /// TFE's own UI or API.
         Tfe,
     }

@@ -72,13 +72,14 @@ impl AuditEntry {
             Some(SignInMethod::Token) => Some("with a token"),
             Some(SignInMethod::Sso) => Some("with single sign-on"),
             Some(SignInMethod::Jwt) => Some("with a JWT"),
-            Some(SignInMethod::Slack) | None => None,
+            Some(SignInMethod::Slack | SignInMethod::Rule) | None => None,
         };
         let way = self.via.map(|via| match via {
             Via::Api => "through the API",
             Via::Slack => "in Slack",
             Via::Dashboard => "in the dashboard",
             Via::Operation => "through an operation",
+            Via::Rule => "as a rule",
             Via::Tfe => "in TFE",
         });
         Some(Vec::from_iter(method.into_iter().chain(way)).join(", ")).filter(|it| !it.is_empty())
@@ -171,6 +172,7 @@ mirror! {
         Sso,
         /// A machine's.
         Jwt,
-        Slack,
+Slack,
+Rule,
     }
 }

@@ -28,13 +28,13 @@ pub struct Event {
     #[serde(rename = "type")]
     #[schema(examples("runbell.run.applied"))]
     pub kind: String,
-    /// A run's or an operation's id, a workspace, or a commit.
+    /// A run's or an operation's id, a workspace, a commit, or a rule.
     pub subject: String,
     /// When runbell recorded it.
     pub time: Timestamp,
     pub sequence: Cursor,
     pub datacontenttype: String,
-    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout`, a `WorkspaceNotice`, a `CommitUpdate` or an `AuditEntry`.
+    /// The subject's JSON at that moment: a `Run`, a `Report`, an `Operation`, a `Rollout`, a `WorkspaceNotice`, a `CommitUpdate`, a `Firing` or an `AuditEntry`.
     #[schema(value_type = Object)]
     pub data: Box<RawValue>,
 }
@@ -57,6 +57,11 @@ impl Event {
     /// Glass was broken, or an apply went around runbell.
     pub fn is_breach(&self) -> bool {
         self.kind.starts_with("runbell.policy.")
+    }
+
+    /// It is about a run, and has to be noticed. An edit of the run's message would alert nobody.
+    pub fn needs_own_message(&self) -> bool {
+        self.is_breach() || self.kind == "runbell.rule.reminded"
     }
 
     pub fn is_report(&self) -> bool {

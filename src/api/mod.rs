@@ -17,6 +17,7 @@ mod problem;
 mod query;
 mod report;
 mod rollout;
+mod rule;
 mod run;
 mod scalars;
 mod sink;
@@ -27,15 +28,15 @@ mod webhook;
 pub use self::{
     action::*, audit::*, backfill::*, checks::*, commit::*, details::*, event::*, fleet::*,
     mirror::Convert, operation::*, operation_request::*, plan::*, policy::*, problem::*, query::*,
-    report::*, rollout::*, run::*, sink::*, stats::*, token::*, webhook::*,
+    report::*, rollout::*, rule::*, run::*, sink::*, stats::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     event::Cursor,
     glob::{NamePattern, TypePattern, WorkspacePattern},
     markdown,
     names::{
-        CommitSha, ConfigurationId, FreezeId, OperationId, Organization, RolloutId, RunId,
-        SinkName, Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
+        CommitSha, ConfigurationId, FreezeId, OperationId, Organization, RolloutId, RuleName,
+        RunId, SinkName, Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
     },
     operation::Outputs,
     page::PageStart,
@@ -46,5 +47,6 @@ pub use crate::domain::{
     status::Status,
     text,
     time::Span,
+    trace::TraceParent,
     vcs::RepositoryUrl,
 };

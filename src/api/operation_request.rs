@@ -12,6 +12,7 @@ use crate::domain::{
     names::is_word,
     operation::{self, Spec},
     plan,
+    trace::TraceParent,
     vcs::CommitRef,
 };
 
@@ -41,6 +42,12 @@ pub struct OperationRequest {
     #[schema(value_type = Object)]
     pub variables: BTreeMap<String, serde_json::Value>,
     pub save_plan: bool,
+    /// For a speculative plan: compare the state with what exists, and not with the configuration.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub refresh_only: bool,
+    /// From the request's header.
+    #[serde(skip)]
+    pub trace_parent: Option<TraceParent>,
     /// Needs the `configure` scope.
     pub configuration_version: Option<ConfigurationId>,
     /// With `configuration_version`: shows the run in the commit's pull request and status.
@@ -81,6 +88,8 @@ impl OperationRequest {
             replace: it.replace,
             variables: it.variables,
             save_plan: it.save_plan,
+            refresh_only: it.refresh_only,
+            trace_parent: it.trace_parent,
             configuration: it.configuration_version,
             configuration_digest: None,
             bypassed_repository: None,
@@ -114,6 +123,7 @@ fn fault(spec: &Spec) -> Option<&'static str> {
         (spec.revision.is_some() && spec.kind != Kind::Apply, "revision: only an apply takes one"),
         (spec.revision.as_deref().is_some_and(|it| !is_word(it)), "revision: keep it to one line of at most 255 bytes"),
         (spec.message.as_ref().is_some_and(|it| it.len() > MAX_MESSAGE_LENGTH), "message: keep it within 10,000 bytes"),
+        (spec.refresh_only && !(spec.is_plan_only() && spec.replace.is_empty()), "refresh_only: only a speculative plan that replaces nothing takes it; to update the state, use the kind `refresh`"),
         (has_blank(&spec.targets), "targets: an address is empty"),
         (has_blank(&spec.replace), "replace: an address is empty"),
         (!spec.replace.is_empty() && matches!(spec.kind, Kind::Destroy | Kind::Refresh), "replace: only an apply or a plan can replace resources"),

@@ -179,6 +179,44 @@ impl Report {
         if let Some(fields) = facts.as_object_mut() {
             fields.retain(|name, _| !doubtful.contains(&&name.as_str()));
         }
+        let listed = facts
+            .get_mut("resources")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
+        for (fields, resource) in listed
+            .filter_map(Value::as_object_mut)
+            .zip(&found.resources)
+        {
+            fields.insert(
+                "type".to_owned(),
+                resources::type_of(&resource.address).into(),
+            );
+        }
+        Ok(facts)
+    }
+
+    /// For a rule's `if`, which has no room for doubt: an unknown count is not null, and a missing list is not empty.
+    pub fn certain_facts(&self) -> serde_json::Result<Value> {
+        let mut facts = self.facts()?;
+        let mut remove = |path, is_unknown: &dyn Fn(&str, &Value) -> bool| {
+            if let Some(fields) = facts.pointer_mut(path).and_then(Value::as_object_mut) {
+                fields.retain(|name, value| !is_unknown(name, value));
+            }
+        };
+        let is_whole = self.findings.resources_complete;
+        remove("", &|name, _| {
+            !is_whole
+                && (name == "resources"
+                    || (name == "changed_outputs" && self.changed_outputs.is_empty()))
+        });
+        remove("/plan", &|name, value| {
+            value.is_null() || (name != "status" && !self.findings.has_plan())
+        });
+        remove("/cost", &|name, value| value.is_null() && name != "error");
+        remove("/run", &|name, value| {
+            value.is_null() && matches!(name, "destroy" | "plan_only")
+        });
         Ok(facts)
     }
 }

@@ -11,7 +11,7 @@ use super::{
     Condition, Kind, NamePattern, OperationId, OperationRequest, Organization, PageStart, Reason,
     RolloutId, RunId, State, Tag, Workspace, mirror::mirror,
 };
-use crate::domain::{rollout, selector::Selector};
+use crate::domain::{rollout, selector::Selector, trace::TraceParent};
 
 /// Any further field is an operation's option, and the default for every step.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -30,6 +30,9 @@ pub struct RolloutRequest {
     #[serde(alias = "step")]
     #[schema(required, min_items = 1, max_items = 2000)]
     pub steps: Vec<StepRequest>,
+    /// From the request's header.
+    #[serde(skip)]
+    pub trace_parent: Option<TraceParent>,
     /// They are typed once a step's have been laid over them.
     #[serde(flatten)]
     pub options: BTreeMap<String, Value>,
@@ -124,6 +127,7 @@ impl RolloutRequest {
         let mut request = read_options(merged, &STEP_FIELDS)?;
         request.kind = self.kind;
         request.revision = request.revision.filter(|_| self.kind == Kind::Apply);
+        request.refresh_only &= self.kind == Kind::Plan;
         request.allow_missing_configuration &= self.kind == Kind::Destroy;
         request
             .replace

@@ -36,6 +36,7 @@ string_schemas! {
     RolloutId: "runbell's id of a rollout.";
     FreezeId: "runbell's id of a freeze.";
     SinkName: "A sink's name in the settings.";
+    RuleName: "A rule's name in the settings.";
     CommitSha: "A commit's hash, or the start of it.";
     RepositoryUrl: "A repository's page, such as `https://github.com/acme/infra`.";
     Organization: "An organization's name.";

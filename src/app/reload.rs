@@ -1,4 +1,4 @@
-//! The settings that SIGHUP replaces: sinks, Slack, forges, the reports' selector, tokens, people, grants, policies, secrets and `read_only`.
+//! The settings that SIGHUP replaces: sinks, Slack, forges, the reports' selector, tokens, people, grants, policies, rules, secrets and `read_only`.
 
 use std::{collections::BTreeMap, mem::take, path::Path, sync::Arc};
 
@@ -11,6 +11,7 @@ use crate::{
     domain::{
         audit::{self, Entry},
         names::Organization,
+        rule::Rule,
         text::counted,
     },
     http::App,
@@ -18,6 +19,7 @@ use crate::{
     services::{
         access::{Accounts, Issuer},
         delivery::Sink,
+        rules,
         sign_ins::Provider,
     },
     sinks,
@@ -34,6 +36,7 @@ pub struct Reloadable {
     tfe_token: Option<SecretString>,
     organization_tokens: BTreeMap<Organization, SecretString>,
     pub sinks: Vec<Sink>,
+    rules: Vec<Rule>,
     slack: Option<Arc<Slack>>,
     read_only: bool,
 }
@@ -50,6 +53,7 @@ impl Reloadable {
         let needs_index = self.interests.index;
         let mut work = services.runtime.begin().await?;
         work.audit(entry.saying(self.summary()));
+        services.rules.prepare(&self.rules, &mut work).await?;
         services.delivery.load(self.sinks, work).await?;
         services.runtime.set_interests(self.interests);
         let tfe = &services.runtime.tfe;
@@ -58,6 +62,7 @@ impl Reloadable {
         services.tracking.load(self.webhook_secrets);
         services.access.load(self.accounts);
         services.sign_ins.load(self.provider);
+        services.rules.load(self.rules);
         slack.send_replace(self.slack);
         if needs_index {
             services.access.begin_listing().await;
@@ -68,9 +73,16 @@ impl Reloadable {
         Ok(())
     }
 
-    /// For the audit log, where it shows when a policy came, went or changed.
+    /// For the audit log, where it shows when a policy or a rule came, went or changed.
     fn summary(&self) -> String {
         let policies = self.interests.policies.iter().map(|it| format!("; {it}"));
+        let rules = self.rules.iter().map(|it| {
+            format!(
+                "; rule `{}`{}: {it}",
+                it.name,
+                if it.dry_run { ", as a dry run" } else { "" }
+            )
+        });
         let (tokens, grants) = (self.accounts.tokens.len(), self.accounts.grants.len());
         let count = self.interests.policies.len();
         let noun = if count == 1 { "policy" } else { "policies" };
@@ -78,7 +90,7 @@ impl Reloadable {
             "{}, {}, {count} {noun}{}",
             counted(tokens, "token"),
             counted(grants, "grant"),
-            String::from_iter(policies)
+            String::from_iter(policies.chain(rules))
         )
     }
 }
@@ -115,6 +127,13 @@ pub fn sinks(settings: &mut Settings) -> anyhow::Result<(Vec<Sink>, Option<Arc<S
     Ok((sinks, slack))
 }
 
+pub fn check_rules(settings: &Settings) -> anyhow::Result<()> {
+    for (index, rule) in settings.automation.iter().enumerate() {
+        rules::check(rule).map_err(|fault| anyhow::anyhow!("rules[{index}].file: {fault}"))?;
+    }
+    Ok(())
+}
+
 pub fn issuers(settings: &Settings) -> anyhow::Result<Vec<Issuer>> {
     let issuers = settings.auth.issuers.iter().cloned().map(Issuer::new);
     issuers.collect::<Result<_, _>>().context(
@@ -142,6 +161,8 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
         forges: settings.forges.iter().map(|it| it.site.clone()).collect(),
         dashboard_url: settings.dashboard_url.clone(),
     };
+    check_rules(settings)?;
+    let rules = take(&mut settings.automation);
     let (sinks, slack) = sinks(settings)?;
     if settings.tokens.is_empty() {
         settings
@@ -161,6 +182,7 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
             tokens: take(&mut settings.tokens),
             issuers: issuers(settings)?,
             grants: take(&mut settings.auth.grants),
+            rules: rules.iter().map(Rule::principal).collect(),
             people: settings.people.clone(),
             sso: settings
                 .auth
@@ -173,6 +195,7 @@ pub fn prepare(settings: &mut Settings) -> anyhow::Result<Reloadable> {
         tfe_token: settings.tfe.token.take().map(|token| token.secret),
         organization_tokens: take(&mut settings.tfe.organization_tokens),
         sinks,
+        rules,
         slack,
         read_only: settings.read_only,
     })
@@ -214,7 +237,7 @@ pub async fn reload(app: &App, file: Option<&Path>, running: &Fixed) {
             tracing::info!(
                 file = %file.map_or("none; start with --config to use one".into(), Path::to_string_lossy),
                 read_only,
-                "reloaded sinks, Slack, forges, tokens, people, grants, policies, secrets and read_only"
+                "reloaded sinks, Slack, forges, tokens, people, grants, policies, rules, secrets and read_only"
             )
         }
         Err(error) => tracing::error!(

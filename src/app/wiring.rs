@@ -38,6 +38,7 @@ use crate::{
         reconciler::Reconciler,
         reports::Reports,
         rollouts::Rollouts,
+        rules::Rules,
         run_tasks::RunTasks,
         sign_ins::SignIns,
         tracking::Tracking,
@@ -151,13 +152,25 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
         tracking: tracking.clone(),
         reports: reports.clone(),
     };
+    let actions = Arc::new(Actions {
+        runtime: runtime.clone(),
+        access: access.clone(),
+        tracking: tracking.clone(),
+        reports: reports.clone(),
+        policies: policies.clone(),
+    });
+    let rollouts = Arc::new(Rollouts::new(operations.clone()));
     Services {
-        actions: Actions {
+        rules: Rules {
             runtime: runtime.clone(),
             access: access.clone(),
-            tracking: tracking.clone(),
+            feed: feed.clone(),
             reports: reports.clone(),
-            policies: policies.clone(),
+            actions: actions.clone(),
+            operations: operations.clone(),
+            rollouts: rollouts.clone(),
+            current: Default::default(),
+            testing: Default::default(),
         },
         sign_ins: SignIns::new(runtime.clone(), access.clone(), audit.clone()),
         overview: Overview {
@@ -172,7 +185,8 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
             access: access.clone(),
             reports: reports.clone(),
         },
-        rollouts: Rollouts::new(operations.clone()),
+        actions,
+        rollouts,
         delivery: Arc::new(Delivery::new(feed.clone(), context)),
         runtime: runtime.clone(),
         access,
@@ -251,6 +265,7 @@ impl Workers {
             (Job::Operation(id), ..) => services.operations.work(id, lease).boxed(),
             (Job::Rollout(id), ..) => services.rollouts.work(id, lease).boxed(),
             (Job::Sink(name), ..) => services.delivery.work(name, lease).boxed(),
+            (Job::Rule(name), ..) => services.rules.work(name, lease).boxed(),
             (Job::Slack(id), ..) => slack::work(services, &self.app.slack, id).boxed(),
             (Job::Reads(lane), ..) => reconciler.read_due_runs(*lane).boxed(),
             (Job::EarlyChecks, ..) => reconciler.check_early().boxed(),

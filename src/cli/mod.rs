@@ -17,6 +17,7 @@ mod login;
 mod logs;
 mod output;
 mod rollout;
+mod rules;
 mod show;
 mod sinks;
 mod target;
@@ -117,6 +118,8 @@ enum Command {
     Freeze(Box<freeze::Args>),
     /// See or export who did what, newest first
     Audit(Box<audit::Args>),
+    /// See what the rules have done, or try one on past runs
+    Rules(rules::Args),
     /// See how the sinks are doing, and steer them
     Sinks(sinks::Args),
     /// List the signed webhooks that could not be read
@@ -220,6 +223,7 @@ impl Command {
             Self::Override(args) => act::override_checks(args).await?,
             Self::Events(args) => events::run(args).await?,
             Self::Wait(args) => return wait::run(args).await,
+            Self::Rules(args) => rules::run(args).await?,
             Self::Sinks(args) => sinks::run(args).await?,
             Self::Unreadable(args) => unreadable::run(args).await?,
             Self::Whoami(options) => whoami::run(options).await?,

@@ -35,6 +35,7 @@ pub struct File {
     pub grants: Vec<super::auth::WrittenGrant>,
     pub people: Vec<super::people::WrittenPerson>,
     pub policies: Vec<super::policies::Written>,
+    pub rules: Vec<super::rules::Written>,
     pub audit: Audit,
     pub sinks: Vec<super::sinks::Written>,
     pub slack: Option<super::slack::Written>,

@@ -10,6 +10,7 @@ mod policies;
 mod reports;
 mod resolve;
 mod review;
+mod rules;
 mod selector;
 mod sinks;
 mod slack;
@@ -36,7 +37,8 @@ pub use self::{
     people::Oidc,
     reports::Reports,
     review::{Fixed, Warning},
-    sinks::{Destination, Http, Nats, Sink, Start},
+    rules::rule_on_trial,
+    sinks::{Alert, Destination, Http, Nats, PagerDuty, Sink, Start},
     slack::{Route, Slack},
     source::{Environment, read_table},
     vcs::{Forge, ForgeLogin},
@@ -46,6 +48,7 @@ use crate::domain::{
     delivery::Filter,
     names::Organization,
     policy::Policy,
+    rule::Rule,
     run::Rules,
     selector::{Selector, Variable},
 };
@@ -102,6 +105,8 @@ pub struct Settings {
     pub auth: Auth,
     pub people: Arc<Directory>,
     pub policies: Vec<Policy>,
+    /// `[[rules]]`.
+    pub automation: Vec<Rule>,
     pub audit_retention: Duration,
     pub reports: Reports,
     pub sinks: Vec<Sink>,
@@ -176,6 +181,7 @@ impl Settings {
                 .any(|it| !it.is_empty())
         };
         self.grants().any(|it| !it.selector.covers_all())
+            || self.automation.iter().any(|it| !it.reach().covers_all())
             || self.slack.as_ref().is_some_and(in_slack)
     }
 
@@ -201,6 +207,7 @@ impl Settings {
             .chain(&self.reports.selector);
         selectors.any(|it| !it.tags.is_empty() || it.uses(Variable::Workspace))
             || self.grants().any(|it| it.selector.goes_by_labels())
+            || self.automation.iter().any(Rule::needs_index)
     }
 
     /// The runs whose reports are announced: those that any of these covers.
@@ -218,14 +225,24 @@ impl Settings {
             .iter()
             .map(|it| &it.selector)
             .filter(|it| it.uses(Variable::Report));
-        let needed = needed.chain(of_policies.map(|it| Selector {
+        let whole = |it: &Selector| Selector {
             condition: None,
             ..it.clone()
-        }));
-        self.reports
+        };
+        let needed = needed.chain(of_policies.map(whole));
+        let mut reported = self
+            .reports
             .selector
             .clone()
-            .map_or_else(|| needed.collect(), |given| vec![given])
+            .map_or_else(|| needed.collect(), |given| vec![given]);
+        // Whatever `[reports]` says: a rule that heard of no report would do nothing, and not say why.
+        reported.extend(
+            self.automation
+                .iter()
+                .filter(|it| it.needs_reports())
+                .map(|it| whole(&it.selector)),
+        );
+        reported
     }
 
     pub fn has_audit_sink(&self) -> bool {

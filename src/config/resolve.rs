@@ -16,7 +16,7 @@ use super::{
     ApiToken, DEFAULT_PORT, Database, Environment, Error, Proxy, Settings, Sweep, Tfe, Token, auth,
     credentials,
     file::{self, File},
-    people, policies, reports,
+    people, policies, reports, rules,
     selector::written,
     sinks::{self, Entry},
     slack,
@@ -84,6 +84,7 @@ pub fn settings(file: File, environment: &Environment) -> Result<Settings, Error
     Ok(Settings {
         listen,
         hooks_listen,
+        automation: rules::resolve(file.rules, environment)?,
         is_demo: false,
         public_url,
         database: database(file.database, environment)?,

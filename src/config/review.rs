@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
 use super::{Database, GrantFor, Settings};
-use crate::domain::{glob::WorkspacePattern, text::counted};
+use crate::domain::{glob::WorkspacePattern, rule::Action, text::counted};
 
 const MIN_SECRET_LENGTH: usize = 16;
 /// Below this, an awaited run is read more often than a poller would read it.
@@ -68,6 +68,10 @@ impl Settings {
                 self.policies.iter().map(|it| &it.selector),
             ))
             .chain(numbered(
+                "rules",
+                self.automation.iter().map(|it| &it.selector),
+            ))
+            .chain(numbered(
                 "sinks",
                 self.sinks.iter().map(|it| &it.filter.selector),
             ))
@@ -99,6 +103,15 @@ impl Settings {
                 "only TFE's API tells what a plan changes, and there is no token for it".to_owned(),
             fix: "set tfe.token".to_owned(),
         }));
+        for (key, rule) in numbered("rules", self.automation.iter()) {
+            warnings.extend(
+                (!has_token && rule.action != Action::Remind).then(|| Warning {
+                    key,
+                    problem: "it acts through TFE's API, and there is no token for it".to_owned(),
+                    fix: "set tfe.token".to_owned(),
+                }),
+            );
+        }
         warnings.extend(self.warnings_about_people());
         warnings
     }
@@ -195,6 +208,7 @@ impl Settings {
             dashboard_url: _,
             people: _,
             policies: _,
+            automation: _,
             read_only: _,
             tokens: _,
             auth: _,

@@ -25,6 +25,7 @@ use crate::domain::{
     selector::Tag,
 };
 
+const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 /// Standard Webhooks' schedule, in seconds: ten attempts in a little over three days.
 const DEFAULT_RETRY: [u64; 9] = [5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400];
 
@@ -56,6 +57,8 @@ pub enum Destination {
     Teams(Http),
     SlackWebhook(Http),
     Nats(Nats),
+    PagerDuty(PagerDuty),
+    Otlp(Http),
 }
 
 #[derive(Debug)]
@@ -64,6 +67,28 @@ pub struct Http {
     pub url: SecretString,
     pub headers: HeaderMap,
     pub ca_certificates: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct PagerDuty {
+    pub http: Http,
+    pub routing_key: SecretString,
+    pub alerts: Vec<Alert>,
+    pub change_events: bool,
+}
+
+/// What a person can be paged for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Alert {
+    FailedApply,
+    /// Also one that a check has stopped.
+    FailedPlan,
+    Stuck,
+    Drift,
+    /// Also broken glass.
+    Bypass,
 }
 
 #[derive(Debug)]
@@ -88,6 +113,8 @@ enum Kind {
     Nats,
     Teams,
     SlackWebhook,
+    Pagerduty,
+    Otlp,
 }
 
 #[derive(Deserialize)]
@@ -95,7 +122,7 @@ enum Kind {
 pub struct Written {
     name: SinkName,
     kind: Kind,
-    url: List<Secret>,
+    url: Option<List<Secret>>,
     types: Option<List<TypePattern>>,
     organizations: Option<List<NamePattern>>,
     workspaces: Option<List<WorkspacePattern>>,
@@ -119,6 +146,9 @@ pub struct Written {
     credentials: Option<Secret>,
     cert_file: Option<PathBuf>,
     key_file: Option<PathBuf>,
+    routing_key: Option<Secret>,
+    alerts: Option<List<Alert>>,
+    change_events: Option<Scalar<bool>>,
 }
 
 pub(super) fn resolve(
@@ -192,10 +222,10 @@ impl Entry<'_> {
 
     fn sink(&self, mut it: Written) -> Result<Sink, Error> {
         self.refuse_other_kinds_keys(&it)?;
-        let is_chat = matches!(it.kind, Kind::Teams | Kind::SlackWebhook);
+        let has_rate_limit = matches!(it.kind, Kind::Teams | Kind::SlackWebhook | Kind::Pagerduty);
         let concurrency = it
             .concurrency
-            .map_or(if is_chat { 1 } else { 16 }, |most| most.0);
+            .map_or(if has_rate_limit { 1 } else { 16 }, |most| most.0);
         require(
             concurrency > 0,
             &self.key("concurrency"),
@@ -227,16 +257,30 @@ impl Entry<'_> {
                 Kind::Teams => Destination::Teams(self.http(it)?),
                 Kind::SlackWebhook => Destination::SlackWebhook(self.http(it)?),
                 Kind::Nats => Destination::Nats(self.nats(it)?),
+                Kind::Pagerduty => Destination::PagerDuty(self.pagerduty(it)?),
+                Kind::Otlp => Destination::Otlp(self.http(it)?),
             },
         })
     }
 
     fn refuse_other_kinds_keys(&self, it: &Written) -> Result<(), Error> {
-        use Kind::{Nats, Webhook};
-        let keys: [(_, _, &[_]); 10] = [
-            ("concurrency", it.concurrency.is_some(), &[Webhook, Nats]),
+        use Kind::{Nats, Otlp, Pagerduty, SlackWebhook, Teams, Webhook};
+        let keys: [(_, _, &[_]); _] = [
+            (
+                "types",
+                it.types.is_some(),
+                &[Webhook, Nats, Teams, SlackWebhook],
+            ),
+            ("routing_key", it.routing_key.is_some(), &[Pagerduty]),
+            ("alerts", it.alerts.is_some(), &[Pagerduty]),
+            ("change_events", it.change_events.is_some(), &[Pagerduty]),
+            (
+                "concurrency",
+                it.concurrency.is_some(),
+                &[Webhook, Nats, Otlp],
+            ),
             ("secret", it.secret.is_some(), &[Webhook]),
-            ("headers", it.headers.is_some(), &[Webhook]),
+            ("headers", it.headers.is_some(), &[Webhook, Otlp]),
             ("subject_prefix", it.subject_prefix.is_some(), &[Nats]),
             ("username", it.username.is_some(), &[Nats]),
             ("password", it.password.is_some(), &[Nats]),
@@ -252,12 +296,27 @@ impl Entry<'_> {
     }
 
     /// The texts of its `url`.
-    fn urls(&self, written: List<Secret>) -> Result<Vec<SecretString>, Error> {
-        written
-            .0
-            .into_iter()
-            .map(|it| it.resolve(&self.key("url"), self.environment))
-            .collect()
+    fn urls(&self, kind: Kind, written: Option<List<Secret>>) -> Result<Vec<SecretString>, Error> {
+        match written {
+            Some(urls) => urls
+                .0
+                .into_iter()
+                .map(|it| it.resolve(&self.key("url"), self.environment))
+                .collect(),
+            None if kind == Kind::Pagerduty => Ok(vec![PAGERDUTY_URL.into()]),
+            None => Err(Error::new(&self.place, "missing field `url`")),
+        }
+    }
+
+    fn pagerduty(&self, mut it: Written) -> Result<PagerDuty, Error> {
+        let routing_key = self.secret("routing_key", it.routing_key.take())?;
+        let fix = "give the integration key of an Events API v2 integration";
+        Ok(PagerDuty {
+            routing_key: routing_key.ok_or_else(|| Error::new(self.key("routing_key"), fix))?,
+            alerts: it.alerts.take().map_or(vec![Alert::FailedApply], |it| it.0),
+            change_events: it.change_events.is_some_and(|it| it.0),
+            http: self.http(it)?,
+        })
     }
 
     fn url(&self, text: &str, schemes: [&str; 2], example: &str) -> Result<Url, Error> {
@@ -289,7 +348,7 @@ impl Entry<'_> {
         let ca_certificates = it
             .ca_file
             .map(|path| certificates(&self.key("ca_file"), &path));
-        let [url] = <[_; 1]>::try_from(self.urls(it.url)?)
+        let [url] = <[_; 1]>::try_from(self.urls(it.kind, it.url)?)
             .map_err(|_| Error::new(self.key("url"), "give one URL"))?;
         Ok(Http {
             url: self
@@ -326,7 +385,7 @@ impl Entry<'_> {
 
     fn nats(&self, it: Written) -> Result<Nats, Error> {
         let mut servers = Vec::new();
-        for list in self.urls(it.url)? {
+        for list in self.urls(it.kind, it.url)? {
             for text in nats_servers(list.expose_secret()) {
                 servers.push(self.url(text, ["nats", "tls"], "nats://host.example.com:4222")?);
             }

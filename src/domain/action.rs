@@ -123,7 +123,7 @@ impl fmt::Display for Decision {
             write!(f, " by {name}")?;
         }
         f.write_str(match self.via {
-            Via::Api => " through runbell",
+            Via::Api | Via::Rule => " through runbell",
             Via::Slack => " in Slack",
             Via::Dashboard => " in runbell's dashboard",
             Via::Operation => " through a runbell operation",
@@ -435,7 +435,7 @@ impl Request {
         }
         if let Some(how) = run
             .how_stopped()
-            .filter(|_| action == Action::Confirm && self.via == Via::Operation)
+            .filter(|_| action == Action::Confirm && matches!(self.via, Via::Operation | Via::Rule))
         {
             return Err(Refusal::Guard(how));
         }

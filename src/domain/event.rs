@@ -32,6 +32,9 @@ pub enum EventType {
     Rollout(State),
     Workspace(NoticeKind),
     CommitUpdated,
+    RuleFired,
+    RuleRefused,
+    RuleReminded,
 }
 
 impl EventType {
@@ -44,6 +47,9 @@ impl EventType {
                 Self::BreakGlass,
                 Self::Bypassed,
                 Self::CommitUpdated,
+                Self::RuleFired,
+                Self::RuleRefused,
+                Self::RuleReminded,
             ])
             .chain(audit::Action::VARIANTS.iter().copied().map(Self::Audit))
             .chain(Milestone::VARIANTS.iter().copied().map(Self::Report))
@@ -65,6 +71,9 @@ impl fmt::Display for EventType {
             Self::BreakGlass => f.write_str("runbell.policy.break_glass"),
             Self::Bypassed => f.write_str("runbell.policy.bypassed"),
             Self::CommitUpdated => f.write_str("runbell.commit.updated"),
+            Self::RuleFired => f.write_str("runbell.rule.fired"),
+            Self::RuleRefused => f.write_str("runbell.rule.refused"),
+            Self::RuleReminded => f.write_str("runbell.rule.reminded"),
             Self::Audit(action) => write!(f, "{AUDIT_PREFIX}.{action}"),
             Self::Report(milestone) => write!(f, "runbell.report.{milestone}"),
             Self::Operation(state) => write!(f, "runbell.operation.{state}"),

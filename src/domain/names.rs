@@ -119,6 +119,10 @@ checked_string!(
     |text: &str| is_id(text) && text.starts_with("fz-")
 );
 checked_string!(
+    /// A rule's name in the settings.
+    RuleName, "a rule's name: letters, digits, - and _", is_id
+);
+checked_string!(
     /// A sink's name in the settings.
     SinkName, "a sink's name: letters, digits, - and _", is_id
 );

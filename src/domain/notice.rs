@@ -11,6 +11,10 @@ use super::{
     trigger::Trigger,
 };
 
+/// The triggers of the notices that runbell makes itself.
+pub const RULE_DRIFTED: &str = "rule:drifted";
+pub const RULE_DRIFT_CLEARED: &str = "rule:drift_cleared";
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Notice {
     pub workspace: Workspace,
@@ -28,6 +32,8 @@ pub struct Notice {
 #[strum(serialize_all = "snake_case")]
 pub enum NoticeKind {
     Drifted,
+    /// Only a rule's check says so.
+    DriftCleared,
     CheckFailed,
     AssessmentFailed,
     AutoDestroyReminder,
@@ -39,7 +45,7 @@ pub enum NoticeKind {
 }
 
 /// The result of a health assessment.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assessment {
     pub id: Option<String>,
     pub created_at: Option<Timestamp>,
@@ -87,7 +93,8 @@ impl Notice {
     pub fn kind(&self) -> NoticeKind {
         // TFE's documents spell some of these in two ways.
         match self.trigger.as_str() {
-            "assessment:drifted" => NoticeKind::Drifted,
+            "assessment:drifted" | RULE_DRIFTED => NoticeKind::Drifted,
+            RULE_DRIFT_CLEARED => NoticeKind::DriftCleared,
             "assessment:check_failure" => NoticeKind::CheckFailed,
             "assessment:failed" => NoticeKind::AssessmentFailed,
             "workspace:auto_destroy_reminder" => NoticeKind::AutoDestroyReminder,

@@ -236,6 +236,15 @@ fn names_of(address: &str) -> BTreeSet<String> {
     names
 }
 
+/// Such as `aws_instance`.
+pub fn type_of(address: &str) -> String {
+    without_keys(address)
+        .rsplit('.')
+        .nth(1)
+        .unwrap_or_default()
+        .to_owned()
+}
+
 /// As in `module.app["eu"].aws_instance.web`.
 fn without_last_key(address: &str) -> &str {
     let end = outside_keys(address)

@@ -21,6 +21,7 @@ use crate::{
         access::{Permit, Principal, Right, authorize},
         json,
         names::is_word,
+        trace::TraceParent,
     },
     runtime::IdempotencyKey,
 };
@@ -98,6 +99,11 @@ impl FromRequestParts<App> for IdempotencyKey {
         };
         Ok(Self(Some(key.ok_or_else(invalid)?.to_owned())))
     }
+}
+
+/// The caller's `traceparent`. As the standard asks, one that cannot be read counts as none.
+pub fn trace_parent(headers: &HeaderMap) -> Option<TraceParent> {
+    headers.get("traceparent")?.to_str().ok()?.parse().ok()
 }
 
 /// A JSON body, whatever its content type. An empty one stands for `{}`.

@@ -16,6 +16,7 @@ mod probes;
 mod problem;
 mod respond;
 mod rollouts;
+mod rules;
 mod runs;
 mod server;
 mod sinks;
@@ -95,6 +96,8 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(rollouts::wait_for_rollout))
         .routes(routes!(rollouts::cancel_rollout))
         .routes(routes!(rollouts::resume_rollout))
+        .routes(routes!(rules::list_rules))
+        .routes(routes!(rules::test_rule))
         .routes(routes!(events::list_events))
         .routes(routes!(events::stream_events))
         .routes(routes!(sinks::list_sinks))

@@ -1,10 +1,14 @@
 //! Operations.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
 
 use super::{
     App,
-    extract::{Id, JsonBody, Query},
+    extract::{Id, JsonBody, Query, trace_parent},
     openapi::IdempotencyHeader,
     problem::Result,
     waiting::{LongPoll, Waiter},
@@ -38,8 +42,10 @@ pub async fn start_operation(
     State(app): State<App>,
     permit: Permit<Start>,
     key: IdempotencyKey,
-    JsonBody(request): JsonBody<api::OperationRequest>,
+    headers: HeaderMap,
+    JsonBody(mut request): JsonBody<api::OperationRequest>,
 ) -> Result<(StatusCode, Json<api::Operation>)> {
+    request.trace_parent = trace_parent(&headers);
     let operation = app
         .services
         .operations

@@ -1,10 +1,14 @@
 //! Rollouts.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
 
 use super::{
     App,
-    extract::{Id, JsonBody, Query},
+    extract::{Id, JsonBody, Query, trace_parent},
     openapi::IdempotencyHeader,
     problem::Result,
     waiting::{LongPoll, Waiter},
@@ -37,8 +41,10 @@ pub async fn start_rollout(
     State(app): State<App>,
     permit: Permit<Start>,
     key: IdempotencyKey,
-    JsonBody(request): JsonBody<api::RolloutRequest>,
+    headers: HeaderMap,
+    JsonBody(mut request): JsonBody<api::RolloutRequest>,
 ) -> Result<(StatusCode, Json<api::Rollout>)> {
+    request.trace_parent = trace_parent(&headers);
     let status = if request.dry_run {
         StatusCode::OK
     } else {

@@ -48,8 +48,8 @@ impl IdempotencyKey {
             .map(|key| match &principal.identity {
                 // Jobs with the same name can have different rights.
                 Some(identity) => digest(&(&principal.name, identity, key)),
-                // A person can have the name of a token.
-                None if principal.method == Method::Sso => {
+                // A person or a rule can have the name of a token.
+                None if matches!(principal.method, Method::Sso | Method::Rule) => {
                     digest(&(&principal.name, principal.method, key))
                 }
                 None => digest(&(&principal.name, key)),

@@ -17,6 +17,7 @@ pub mod policies;
 pub mod reconciler;
 pub mod reports;
 pub mod rollouts;
+pub mod rules;
 pub mod run_tasks;
 mod serving;
 pub mod sign_ins;
@@ -38,8 +39,9 @@ pub struct Services {
     pub overview: overview::Overview,
     pub backfills: backfill::Backfills,
     pub feed: Arc<feed::Feed>,
-    pub actions: actions::Actions,
+    pub actions: Arc<actions::Actions>,
     pub operations: Arc<operations::Operations>,
-    pub rollouts: rollouts::Rollouts,
+    pub rollouts: Arc<rollouts::Rollouts>,
+    pub rules: rules::Rules,
     pub delivery: Arc<delivery::Delivery>,
 }

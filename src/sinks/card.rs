@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use crate::{
     api::{
-        AuditEntry, AuditResult, Details, Event, Excerpt, Findings, Operation, Phase, Report, Run,
-        State, WorkspaceNotice,
+        AuditEntry, AuditResult, Details, Event, Excerpt, Findings, Firing, Operation, Phase,
+        Report, Run, State, WorkspaceNotice,
     },
     domain::{operation::Marker, text::cut},
 };
@@ -76,6 +76,10 @@ impl Card {
         let family = event.kind.split('.').nth(1).unwrap_or_default();
         let card = match family {
             "policy" => event.data_as().map(|run| Self::of_breach(&run, details)),
+            "rule" if event.needs_own_message() => {
+                event.data_as().map(|run| Self::of_reminder(&run, details))
+            }
+            "rule" => event.data_as().map(|firing| Self::of_firing(&firing)),
             "audit" => event.data_as().map(|entry| Self::of_audit(&entry)),
             "run" | "approval" => event.data_as().map(|run| Self::of_run(&run, details)),
             "report" => event
@@ -121,6 +125,41 @@ impl Card {
             ..run.clone()
         };
         Self::of_findings(&run, Some(findings))
+    }
+
+    fn of_reminder(run: &Run, details: Option<&Details>) -> Self {
+        let Self { title, .. } = Self::new(
+            Tone::NeedsPerson,
+            &run.workspace,
+            "still waits for a person",
+            None,
+        );
+        let mut card = Self {
+            title,
+            ..Self::of_run(run, details)
+        };
+        card.fact(
+            "Waiting since",
+            Some(run.updated_at.strftime("%F %H:%M UTC")),
+        );
+        card
+    }
+
+    fn of_firing(firing: &Firing) -> Self {
+        let tone = if firing.refused {
+            Tone::NeedsPerson
+        } else {
+            Tone::Neutral
+        };
+        let mut card = Self::new(
+            tone,
+            format_args!("Rule {}", firing.rule),
+            firing.result(),
+            Some(&firing.detail),
+        );
+        card.fact("Workspace", firing.workspace.as_ref());
+        card.fact("Cause", Some(&firing.cause));
+        card
     }
 
     fn of_breach(run: &Run, details: Option<&Details>) -> Self {
@@ -288,6 +327,7 @@ impl Card {
     fn of_notice(kind: &str, notice: &WorkspaceNotice) -> Self {
         let (tone, what) = match kind.rsplit('.').next().unwrap_or_default() {
             "drifted" => (Tone::NeedsPerson, "has drifted"),
+            "drift_cleared" => (Tone::Good, "has no drift any more"),
             "check_failed" => (Tone::Bad, "a health check failed"),
             "assessment_failed" => (Tone::Bad, "the health assessment failed"),
             "auto_destroy_reminder" => (Tone::NeedsPerson, "will be destroyed automatically"),

@@ -23,7 +23,7 @@ pub struct Chat {
 }
 
 pub fn default_types() -> Vec<TypePattern> {
-    let types = [
+    super::types(&[
         "run.needs_confirmation",
         "run.needs_override",
         "operation.waiting",
@@ -31,11 +31,8 @@ pub fn default_types() -> Vec<TypePattern> {
         "run.applied",
         "workspace.drifted",
         "policy.*",
-    ];
-    types
-        .iter()
-        .filter_map(|name| format!("runbell.{name}").parse().ok())
-        .collect()
+        "rule.reminded",
+    ])
 }
 
 impl Transport for Chat {
@@ -55,7 +52,7 @@ impl Transport for Chat {
                             .as_ref()
                             .is_some_and(|run| run.phase != Phase::NeedsConfirmation)
                 }
-                _ if event.is_breach() => false,
+                _ if event.needs_own_message() => false,
                 (None, Some(run)) if run.phase == Phase::NeedsConfirmation => {
                     context.reports.confirms_itself(run).await
                 }

@@ -23,8 +23,10 @@ const SHORTEST_SECRET: usize = 8;
 
 pub struct Endpoint {
     http: Client,
-    url: Url,
+    pub url: Url,
     headers: HeaderMap,
+    /// What a 400 means. Some services say that it must not be retried.
+    pub bad_request: AttemptResult,
 }
 
 impl Endpoint {
@@ -35,6 +37,7 @@ impl Endpoint {
             http,
             url,
             headers: settings.headers,
+            bad_request: AttemptResult::Rejected,
         })
     }
 
@@ -43,11 +46,16 @@ impl Endpoint {
     }
 
     pub fn post(&self, content_type: &'static str, body: Vec<u8>) -> RequestBuilder {
+        self.post_to(self.url.clone(), content_type, body)
+    }
+
+    /// For another route of the same service.
+    pub fn post_to(&self, url: Url, content_type: &'static str, body: Vec<u8>) -> RequestBuilder {
         let mut headers = self.headers.clone();
         headers
             .entry(CONTENT_TYPE)
             .or_insert(HeaderValue::from_static(content_type));
-        self.http.post(self.url.clone()).headers(headers).body(body)
+        self.http.post(url).headers(headers).body(body)
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Answer {
@@ -58,6 +66,7 @@ impl Endpoint {
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let result = match status {
             _ if status.is_success() => AttemptResult::Delivered,
+            StatusCode::BAD_REQUEST => self.bad_request,
             StatusCode::GONE => AttemptResult::Gone,
             StatusCode::TOO_MANY_REQUESTS => AttemptResult::Throttled,
             StatusCode::BAD_GATEWAY

@@ -5,6 +5,8 @@ mod card;
 mod chat;
 mod endpoint;
 mod nats;
+mod otlp;
+mod pagerduty;
 mod teams;
 mod webhook;
 
@@ -19,13 +21,21 @@ pub use self::{
 use self::{chat::Chat, endpoint::Endpoint};
 use crate::{
     config::{self, Destination},
-    domain::delivery::Policy,
+    domain::{delivery::Policy, glob::TypePattern},
     services::delivery::{Sink, Transport},
 };
 
 pub const ONE_A_SECOND: &[(usize, Duration)] = &[(1, Duration::from_secs(1))];
 const TEAMS_LIMITS: &[(usize, Duration)] =
     &[(4, Duration::from_secs(1)), (25, Duration::from_secs(300))];
+
+/// `names` come without the `runbell.`.
+fn types(names: &[&str]) -> Vec<TypePattern> {
+    names
+        .iter()
+        .filter_map(|name| format!("runbell.{name}").parse().ok())
+        .collect()
+}
 
 /// Makes no connection, so a sink that is down stops no start and no reload.
 pub fn build(settings: config::Sink) -> anyhow::Result<Sink> {
@@ -38,6 +48,7 @@ pub fn build(settings: config::Sink) -> anyhow::Result<Sink> {
         concurrency,
         destination,
     } = settings;
+    let (mut own_filters, selector) = (None, filter.selector.clone());
     let context = || format!("sinks: cannot set up {name}");
     let endpoint = |http| Endpoint::new(http, timeout).with_context(context);
     let mut chat = |endpoint: Endpoint, render| {
@@ -73,6 +84,17 @@ pub fn build(settings: config::Sink) -> anyhow::Result<Sink> {
             ONE_A_SECOND,
             chat(endpoint(http)?, chat::render_for_slack),
         ),
+        Destination::PagerDuty(settings) => {
+            let sink = pagerduty::PagerDuty::new(name.clone(), selector, settings, timeout)
+                .with_context(context)?;
+            own_filters = Some(vec![sink.filter()]);
+            ("pagerduty", &[], (sink.endpoint.target(), Box::new(sink)))
+        }
+        Destination::Otlp(http) => {
+            let sink = otlp::Otlp::new(endpoint(http)?, selector);
+            own_filters = Some(sink.filters());
+            ("otlp", &[], (sink.endpoint.target(), Box::new(sink)))
+        }
         Destination::Nats(settings) => {
             let target = Vec::from_iter(settings.servers.iter().map(|it| it.as_str())).join(",");
             (
@@ -89,7 +111,7 @@ pub fn build(settings: config::Sink) -> anyhow::Result<Sink> {
         name,
         kind,
         target,
-        filters: vec![filter],
+        filters: own_filters.unwrap_or_else(|| vec![filter]),
         start,
         policy: Policy {
             retry,

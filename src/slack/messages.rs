@@ -82,6 +82,7 @@ pub fn filter(route: &Filter) -> Filter {
             "runbell.run.*",
             "runbell.approval.*",
             "runbell.policy.*",
+            "runbell.rule.reminded",
             "runbell.workspace.*",
         ],
         false => &["runbell.run.*", "runbell.approval.*"],
@@ -115,10 +116,9 @@ impl Transport for Channel {
 
     fn send<'a>(&'a self, context: &'a Context, event: &'a Event) -> BoxFuture<'a, Answer> {
         Box::pin(async move {
-            // A breach gets a message of its own, since an edit alerts nobody.
             let sent = match event
                 .run()
-                .filter(|it| event.subject == it.id.as_str() && !event.is_breach())
+                .filter(|it| event.subject == it.id.as_str() && !event.needs_own_message())
             {
                 Some(run) => self.show_run(context, event, run).await,
                 None => self.announce(context, event).await,

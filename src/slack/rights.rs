@@ -79,6 +79,7 @@ impl Slack {
         let name = actor_name(person.name.as_deref(), &person.id);
         let known = self.settings.directory.in_slack(&person.id, &name);
         let login = Login {
+            chain: Vec::new(),
             method: Method::Slack,
             person: Some(known.name),
             account: known.account,

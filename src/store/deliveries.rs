@@ -11,6 +11,8 @@ use crate::domain::{delivery::Attempt, event::Cursor, names::SinkName};
 
 pub struct Delivery {
     pub event: StoredEvent,
+    /// What it keeps its order in: the event's subject, or its workspace.
+    pub line: String,
     pub attempts: u32,
     pub due_at: Option<Timestamp>,
     pub dead_at: Option<Timestamp>,
@@ -25,7 +27,7 @@ pub struct Backlog {
 }
 
 fn with_events(sink: &SinkName) -> Sql {
-    let sql = Sql::new("SELECT attempts, due_at, dead_at, answer,").push(EVENT_COLUMNS).push(
+    let sql = Sql::new("SELECT attempts, due_at, dead_at, answer, deliveries.subject AS line,").push(EVENT_COLUMNS).push(
         "FROM deliveries CROSS JOIN events WHERE events.sequence = deliveries.sequence AND sink = ?",
     );
     sql.bind(sink.as_str())
@@ -114,6 +116,7 @@ impl Reader {
         for (event, row) in self.stored_events(rows).await? {
             deliveries.push(Delivery {
                 event,
+                line: row.get("line")?,
                 attempts: row.get::<i64>("attempts")?.try_into().unwrap_or(u32::MAX),
                 due_at: row.optional_time("due_at")?,
                 dead_at: row.optional_time("dead_at")?,
@@ -125,15 +128,15 @@ impl Reader {
 }
 
 impl Tx {
-    /// A dead letter among them lives again.
-    pub async fn add_deliveries(&mut self, sink: &SinkName, events: &[StoredEvent]) -> Result<()> {
-        let rows = events.iter().map(|it| {
-            [
-                sink.as_str().into(),
-                it.cursor.0.into(),
-                it.subject.as_str().into(),
-            ]
-        });
+    /// Each event comes with its line. A dead letter among them lives again.
+    pub async fn add_deliveries(
+        &mut self,
+        sink: &SinkName,
+        events: &[(Cursor, String)],
+    ) -> Result<()> {
+        let rows = events
+            .iter()
+            .map(|(cursor, line)| [sink.as_str().into(), cursor.0.into(), line.as_str().into()]);
         self.execute_each(
             "INSERT INTO deliveries (sink, sequence, subject)",
             rows.collect(),
@@ -141,7 +144,7 @@ impl Tx {
                  WHERE deliveries.dead_at IS NOT NULL",
         )
         .await?;
-        self.reorder_subjects(sink, events.iter().map(|it| it.subject.as_str()).collect())
+        self.reorder_subjects(sink, events.iter().map(|it| it.1.as_str()).collect())
             .await
     }
 

@@ -16,6 +16,9 @@ use crate::domain::{
 
 /// Each with its key. Only replicas of an older release write to `memos`.
 const TABLES: &[(&str, &str)] = &[
+    ("alerts", "id"),
+    ("firings", "id"),
+    ("rules", "id"),
     ("callbacks", "id"),
     ("commits", "id"),
     ("commit_runs", "id"),
@@ -95,6 +98,14 @@ impl Reader {
         now: Timestamp,
     ) -> Result<Option<T>> {
         self.state_of("slack_tasks", id, now).await
+    }
+
+    pub async fn alerts<T: DeserializeOwned>(
+        &mut self,
+        id: &str,
+        now: Timestamp,
+    ) -> Result<Option<T>> {
+        self.state_of("alerts", id, now).await
     }
 
     pub(super) async fn state_of<T: DeserializeOwned>(
@@ -183,6 +194,16 @@ impl Tx {
         self.replace("slack_tasks", id, until, [Some(state)]).await
     }
 
+    pub async fn save_alerts(
+        &mut self,
+        id: &str,
+        alerts: &impl Serialize,
+        until: Timestamp,
+    ) -> Result<()> {
+        self.replace("alerts", id, until, [Some(serde_json::to_string(alerts)?)])
+            .await
+    }
+
     /// Removes up to `limit` expired records, and counts them.
     pub async fn prune_expired(&mut self, now: Timestamp, limit: usize) -> Result<usize> {
         let mut removed = 0;
@@ -212,7 +233,7 @@ impl Tx {
         self.execute(sql.tuple(row)).await
     }
 
-    async fn remove(&mut self, table: &'static str, id: &str) -> Result<()> {
+    pub(super) async fn remove(&mut self, table: &'static str, id: &str) -> Result<()> {
         let sql = Sql::new("DELETE FROM").push(table).push("WHERE id = ?");
         self.execute(sql.bind(id)).await
     }

@@ -13,7 +13,7 @@ use super::{
     sql::{CHUNK, Sql},
 };
 use crate::domain::{
-    names::{OperationId, Organization, RolloutId, RunId, SinkName, WorkspaceId},
+    names::{OperationId, Organization, RolloutId, RuleName, RunId, SinkName, WorkspaceId},
     run::Lane,
     run_task::TaskResultId,
     vcs::CommitId,
@@ -38,6 +38,8 @@ pub enum Job {
     Rollout(RolloutId),
     /// Delivers events for as long as the sink is in the settings.
     Sink(SinkName),
+    /// Finds its causes and fires, for as long as the rule is in the settings.
+    Rule(RuleName),
     /// A click, a command or a reminder, by its id in `slack_tasks`.
     Slack(String),
     /// Reads the runs whose deadline has passed. It never ends.
@@ -84,6 +86,7 @@ impl Job {
             Self::Operation(id) => id.to_string(),
             Self::Rollout(id) => id.to_string(),
             Self::Sink(name) => name.to_string(),
+            Self::Rule(name) => name.to_string(),
             Self::Slack(id) => id.clone(),
             Self::Reads(lane) => lane.to_string(),
             Self::Scan(organization) | Self::Backfill(organization) => organization.key(),
@@ -104,6 +107,7 @@ impl Job {
             JobKind::Operation => Self::Operation(subject.parse().ok()?),
             JobKind::Rollout => Self::Rollout(subject.parse().ok()?),
             JobKind::Sink => Self::Sink(subject.parse().ok()?),
+            JobKind::Rule => Self::Rule(subject.parse().ok()?),
             JobKind::Slack => Self::Slack(subject.to_owned()),
             JobKind::Reads => Self::Reads(subject.parse().ok()?),
             JobKind::Scan => Self::Scan(subject.parse().ok()?),

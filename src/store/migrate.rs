@@ -24,6 +24,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0011_reports_and_fleet.sql"),
     include_str!("migrations/0012_principals.sql"),
     include_str!("migrations/0013_run_tasks_and_forges.sql"),
+    include_str!("migrations/0014_rules_and_alerts.sql"),
 ];
 
 /// The version of the first release.

@@ -37,6 +37,7 @@ mod rollout_options;
 mod rollout_steps;
 mod rollouts;
 mod row;
+mod rules;
 mod runs;
 mod samples;
 mod search;

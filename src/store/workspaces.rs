@@ -199,6 +199,12 @@ impl Tx {
             .await
     }
 
+    pub async fn has_drift(&mut self, id: &WorkspaceId) -> Result<bool> {
+        let sql =
+            Sql::new("SELECT 1 FROM workspace_health WHERE workspace_id = ? AND drift IS NOT NULL");
+        Ok(self.count(sql.bind(id.as_str())).await? > 0)
+    }
+
     pub async fn forget_workspace(
         &mut self,
         workspace: &Workspace,

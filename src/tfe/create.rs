@@ -103,7 +103,7 @@ impl Session<'_> {
                 auto_apply: false,
                 plan_only: spec.is_plan_only(),
                 is_destroy: spec.kind == Kind::Destroy,
-                refresh_only: spec.kind == Kind::Refresh,
+                refresh_only: spec.kind == Kind::Refresh || spec.refresh_only,
                 save_plan: spec.save_plan,
                 target_addrs: &spec.targets,
                 replace_addrs: &spec.replace,

@@ -132,6 +132,16 @@ impl Session<'_> {
     }
 }
 
+impl Session<'_> {
+    /// Also whether it has changes, which the counts of a refresh-only plan do not tell.
+    pub async fn plan_of(&self, run: &RunId) -> Result<(Plan, Option<bool>)> {
+        let call = self.get("read_part", &["runs", run.as_str(), "plan"]);
+        let plan: Resource<Job> = self.json::<Document<_>>(call).await?.data;
+        let has_changes = plan.attributes.has_changes.0;
+        Ok((plan.attributes.into(), has_changes))
+    }
+}
+
 /// A plan or an apply.
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "kebab-case")]
@@ -143,6 +153,7 @@ pub(super) struct Job {
     resource_changes: Lenient<u32>,
     resource_destructions: Lenient<u32>,
     resource_imports: Lenient<u32>,
+    has_changes: Lenient<bool>,
 }
 
 impl From<Job> for Plan {

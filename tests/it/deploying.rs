@@ -123,7 +123,7 @@ fn labels(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 #[tokio::test]
-async fn the_alerts_use_only_metrics_and_labels_that_the_service_has() {
+async fn the_alerts_and_the_grafana_dashboard_use_only_metrics_and_labels_that_the_service_has() {
     let audit = Receiver::start().await;
     let rig = Rig::with_sinks(&[audit.sink("audit", "")], &[]).await;
     rig.deliver(Hook::life("run-1", 2)).await;
@@ -149,7 +149,26 @@ async fn the_alerts_use_only_metrics_and_labels_that_the_service_has() {
 
     let rules = read("deploy/prometheus/alerts.yaml");
     assert!(selectors(&rules).len() > 10);
-    for rule in rules.split("- alert: ") {
+    let dashboard: serde_json::Value =
+        serde_json::from_str(&read("deploy/grafana/runbell.json")).unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["targets"].as_array().unwrap());
+    // Prometheus adds `job`.
+    let queries = Vec::from_iter(targets.map(|it| {
+        it["expr"]
+            .as_str()
+            .unwrap()
+            .replace(r#"job=~"$job","#, "")
+            .replace(r#"{job=~"$job"}"#, "")
+    }));
+    assert!(queries.len() > 10 && queries.iter().all(|it| !selectors(it).is_empty()));
+    for rule in rules
+        .split("- alert: ")
+        .chain(queries.iter().map(String::as_str))
+    {
         let groupings = rule.split(" by (").skip(1);
         let grouped_by: Vec<_> = groupings
             .flat_map(|rest| rest.split_once(')').unwrap().0.split(", "))

@@ -106,6 +106,7 @@ impl Outcome {
         self.nothing_is_done_twice()?;
         self.nothing_is_approved_without_the_right()?;
         self.nothing_is_confirmed_without_its_policies_met()?;
+        self.a_rule_acts_once_for_a_cause_and_never_destroys()?;
         self.every_action_is_audited()?;
         self.success_is_real_and_in_order()?;
         self.each_report_comes_once_and_is_true()?;
@@ -358,6 +359,7 @@ impl Outcome {
                 );
                 let is_destroy = run.spec.destroy && event.action == Some(Action::Confirm);
                 let has_right = comment.contains("by root")
+                    || (comment.contains("by rule:") && !is_destroy)
                     || (comment.contains("by dev") && is_in_reach && !is_destroy);
                 ensure!(
                     has_right,

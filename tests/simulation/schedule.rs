@@ -99,6 +99,7 @@ pub struct Schedule {
     pub cluster: Arc<Cluster>,
     pub has_sweep: bool,
     pub has_policy: bool,
+    has_rules: bool,
     pub chaos: Arc<Chaos>,
     replicas: usize,
     workspaces: Vec<sim::WorkspaceId>,
@@ -135,6 +136,7 @@ impl Schedule {
             cluster,
             has_sweep: chaos.chance(0.5),
             has_policy: chaos.chance(0.5),
+            has_rules: chaos.chance(0.5),
             replicas: chaos.one_of([2, 3]),
             chaos,
             workspaces: history.names.iter().map(|it| it.0).collect(),
@@ -229,11 +231,19 @@ impl Schedule {
                 ""
             },
         );
+        let rules = (
+            "RULES",
+            if self.has_rules {
+                super::rules::RULES
+            } else {
+                ""
+            },
+        );
         let launch = || Launch {
             settings: Vec::from_iter(
                 SETTINGS
                     .iter()
-                    .chain([&sweep, &early, &policies])
+                    .chain([&sweep, &early, &policies, &rules])
                     .map(|it| (it.0.into(), it.1.into())),
             ),
             is_shared: true,

@@ -89,6 +89,7 @@ pub async fn doctor(
         .map_err(anyhow::Error::new)
         .and_then(|mut settings| {
             warnings = outside::warnings(&settings);
+            reload::check_rules(&settings)?;
             let (sinks, slack) = reload::sinks(&mut settings)?;
             if settings.tokens.is_empty() {
                 admin_token::check(&settings.admin_token_file)?;

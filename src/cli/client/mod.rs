@@ -160,11 +160,20 @@ impl Client {
     /// If the connection is lost, the key makes it safe to ask again until the service is back.
     async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
         let key = uuid::Uuid::new_v4().to_string();
+        // CI systems that trace their pipelines set this.
+        let trace_parent = std::env::var("TRACEPARENT")
+            .ok()
+            .and_then(|it| it.trim().parse::<api::TraceParent>().ok());
         let request = || {
-            self.http
+            let request = self
+                .http
                 .post(self.route(path))
                 .header("idempotency-key", &key)
-                .json(body)
+                .json(body);
+            match &trace_parent {
+                Some(it) => request.header("traceparent", it.as_str()),
+                None => request,
+            }
         };
         let is_lost = |error: &Error| {
             matches!(error, Error::Unreachable { .. }) || error.status() == Some(503)

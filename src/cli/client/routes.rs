@@ -107,6 +107,14 @@ impl Client {
             .await
     }
 
+    pub async fn rules(&self) -> Result<api::Rules> {
+        self.json(self.get(&["rules"], &())).await
+    }
+
+    pub async fn test_rule(&self, request: &api::RuleTestRequest) -> Result<api::RuleTest> {
+        self.post(&["rules", "test"], request).await
+    }
+
     pub async fn freezes(&self) -> Result<api::Freezes> {
         self.json(self.get(&["freezes"], &())).await
     }

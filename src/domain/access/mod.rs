@@ -16,7 +16,7 @@ pub use self::{
     people::{Directory, GroupGrant, Person, Profile, is_among},
 };
 use super::{
-    names::Organization,
+    names::{Organization, RuleName},
     selector::{Place, Reach, Selector, WorkspaceFilter},
 };
 
@@ -68,6 +68,7 @@ pub enum Via {
     Dashboard,
     /// An operation, acting for whoever started it.
     Operation,
+    Rule,
     /// TFE's own UI or API.
     Tfe,
 }
@@ -81,6 +82,8 @@ pub enum Method {
     Sso,
     Jwt,
     Slack,
+    /// It is in the settings.
+    Rule,
 }
 
 /// What the audit log and the policies need to know of an actor, besides its name.
@@ -94,6 +97,9 @@ pub struct Login {
     /// See [`Person::account`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    /// For a rule: the rules whose runs led to this, and then itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<RuleName>,
 }
 
 /// Who asked for work that goes on without them.
@@ -119,6 +125,8 @@ pub struct Principal {
     pub person: Option<Arc<Person>>,
     pub expires_at: Option<Timestamp>,
     pub forbids_own_runs: bool,
+    /// See [`Login::chain`].
+    pub chain: Vec<RuleName>,
     /// Shared, since every waiting client holds copies of its principal.
     grants: Arc<[Grant]>,
     /// Its workspaces. In a [`Permit`], those in which it has that right.
@@ -150,6 +158,7 @@ impl Principal {
             person: None,
             expires_at: None,
             forbids_own_runs: false,
+            chain: Vec::new(),
             limit: Reach::default().and(grants.iter().map(|it| it.selector.clone()).collect()),
             grants: grants.into(),
         }
@@ -212,6 +221,7 @@ impl Principal {
             method: self.method,
             person: self.person.as_ref().map(|it| it.name.clone()),
             account: self.person.as_ref().and_then(|it| it.account.clone()),
+            chain: self.chain.clone(),
         }
     }
 

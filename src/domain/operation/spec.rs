@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
-    access::Scope, names::ConfigurationId, plan::Guards, time::Span, vcs::CommitRef,
+    access::Scope, names::ConfigurationId, plan::Guards, time::Span, trace::TraceParent,
+    vcs::CommitRef,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -85,6 +86,11 @@ pub struct Spec {
     /// They may be secret, so they are never shown, and are erased when the operation ends.
     pub variables: BTreeMap<String, serde_json::Value>,
     pub save_plan: bool,
+    /// Only for a speculative plan.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub refresh_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_parent: Option<TraceParent>,
     pub configuration: Option<ConfigurationId>,
     /// Of the archive, if runbell uploaded `configuration`.
     pub configuration_digest: Option<String>,

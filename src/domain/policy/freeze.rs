@@ -2,15 +2,17 @@
 
 use std::fmt;
 
-use croner::{
-    Cron,
-    parser::{CronParser, Seconds, Year},
-};
+use croner::Cron;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::{Policy, Requirement};
-use crate::domain::{action::Limit, names::FreezeId, text::cut};
+use crate::domain::{
+    action::Limit,
+    calendar::{parse_cron, parse_zone},
+    names::FreezeId,
+    text::cut,
+};
 
 const MAX_TEXT_LENGTH: usize = 100;
 
@@ -71,10 +73,10 @@ impl TryFrom<WrittenWindow> for Window {
     type Error = InvalidWindow;
 
     fn try_from(written: WrittenWindow) -> Result<Self, InvalidWindow> {
-        let zone = written.zone.as_deref().map(|name| {
-            let fix = "name a time zone, such as \"Europe/Berlin\" or \"UTC\"";
-            TimeZone::get(name.trim()).map_err(|_| invalid("zone", fix))
-        });
+        let zone = written
+            .zone
+            .as_deref()
+            .map(|name| parse_zone(name).map_err(|fix| invalid("zone", fix)));
         let (zone, from) = (zone.transpose()?, written.from.trim());
         let until = written.until.as_deref().map(str::trim);
         let times = match is_cron(from) {
@@ -195,26 +197,7 @@ impl Recurrence {
         until: Option<&str>,
         zone: Option<TimeZone>,
     ) -> Result<Self, InvalidWindow> {
-        let parser = CronParser::builder()
-            .seconds(Seconds::Disallowed)
-            .year(Year::Disallowed)
-            .build();
-        let parse = |field, text: &str| {
-            let cron = Some(text)
-                .filter(|it| it.len() <= MAX_TEXT_LENGTH)
-                .map(|it| parser.parse(it));
-            let fix = "write a cron expression of minute, hour, day, month and weekday, such as \"0 17 * * FRI\"";
-            let cron = cron
-                .and_then(Result::ok)
-                .ok_or_else(|| invalid(field, fix))?;
-            let first = cron.find_next_occurrence(
-                &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC),
-                true,
-            );
-            first
-                .map(|_| cron)
-                .map_err(|_| invalid(field, "there is no such day"))
-        };
+        let parse = |field, text| parse_cron(text).map_err(|fix| invalid(field, fix));
         let (from, until) = (
             parse("from", from)?,
             parse("until", until.unwrap_or_default())?,

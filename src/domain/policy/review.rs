@@ -236,7 +236,7 @@ impl Review {
         }
         match (action, &request.person) {
             (Action::Confirm, Some(person)) => self.approve(request, person, strict.is_some(), now),
-            (Action::Confirm, None) if request.via == Via::Operation => {
+            (Action::Confirm, None) if matches!(request.via, Via::Operation | Via::Rule) => {
                 Err(Refusal::Policy(self.hold().unwrap_or_default()))
             }
             (_, None) if action == Action::Confirm || strict.is_some() => Err(refuse(

@@ -16,6 +16,7 @@ use super::{
     operation::{Cancellation, Kind, Operation, Reason, Spec, State},
     run::Run,
     status::Phase,
+    trace::TraceParent,
 };
 
 pub const MAX_STEPS: usize = 2000;
@@ -86,6 +87,8 @@ pub struct Head {
     /// Whoever started it, once somebody has resumed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starter: Option<Actor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_parent: Option<TraceParent>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub finished_at: Option<Timestamp>,

@@ -22,17 +22,37 @@ pub struct Durations {
     pub applying: Option<u32>,
 }
 
+/// A step of a run, and the one that ended it.
+#[derive(Debug, Clone)]
+pub struct Stretch {
+    /// With the phase that hindsight gives it.
+    pub step: Step,
+    pub next: Option<Step>,
+}
+
 impl Run {
     pub fn durations(&self) -> Durations {
-        Durations::of(self.timeline.steps())
+        Durations::of(&self.stretches())
     }
 
-    /// With the times of a read, which a run that has ended no longer takes in.
     pub fn durations_with(
         &self,
         history: &[(Status, Timestamp)],
         statuses: &Statuses,
     ) -> Durations {
+        Durations::of(&self.stretches_with(history, statuses))
+    }
+
+    pub fn stretches(&self) -> Vec<Stretch> {
+        stretches_of(self.timeline.steps())
+    }
+
+    /// With the times of a read, which a run that has ended no longer takes in.
+    pub fn stretches_with(
+        &self,
+        history: &[(Status, Timestamp)],
+        statuses: &Statuses,
+    ) -> Vec<Stretch> {
         let mut timeline = self.timeline.clone();
         for (status, at) in history.iter().filter(|it| statuses.knows(&it.0)) {
             let phase = statuses.phase(status, false);
@@ -41,27 +61,46 @@ impl Run {
                 statuses,
             );
         }
-        Durations::of(timeline.steps())
+        stretches_of(timeline.steps())
     }
 }
 
+fn stretches_of(steps: &[Step]) -> Vec<Stretch> {
+    let steps = steps
+        .iter()
+        .filter(|it| it.phase != Phase::Unknown)
+        .cloned();
+    let followers = steps.clone().skip(1).map(Some).chain([None]);
+    let stretch = |(mut step, next): (Step, Option<Step>)| {
+        let has_waited = next.as_ref().is_some_and(|next| {
+            (next.status.as_str() == "confirmed" || next.phase == Phase::Discarded)
+                && seconds_between(&step, next) > SECONDS_TO_PASS_THROUGH
+        });
+        if step.phase == Phase::Checking && has_waited {
+            step.phase = Phase::NeedsConfirmation;
+        }
+        Stretch { step, next }
+    };
+    steps.zip(followers).map(stretch).collect()
+}
+
+fn seconds_between(step: &Step, next: &Step) -> u32 {
+    next.at
+        .elapsed_since(step.at)
+        .as_secs()
+        .try_into()
+        .unwrap_or(u32::MAX)
+}
+
 impl Durations {
-    fn of(steps: &[Step]) -> Self {
+    fn of(stretches: &[Stretch]) -> Self {
         use Phase::*;
         let mut durations = Self::default();
-        let steps = Vec::from_iter(steps.iter().filter(|it| it.phase != Unknown));
-        for (step, next) in steps.iter().zip(steps.iter().skip(1)) {
-            let seconds = next
-                .at
-                .elapsed_since(step.at)
-                .as_secs()
-                .try_into()
-                .unwrap_or(u32::MAX);
-            let was_decided = next.status.as_str() == "confirmed" || next.phase == Discarded;
-            let stage = match step.phase {
-                Checking if was_decided && seconds > SECONDS_TO_PASS_THROUGH => NeedsConfirmation,
-                phase => phase,
-            };
+        for (step, next) in stretches
+            .iter()
+            .filter_map(|it| Some((&it.step, it.next.as_ref()?)))
+        {
+            let (stage, seconds) = (step.phase, seconds_between(step, next));
             let total = match (stage, next.phase) {
                 // A webhook was lost, and the time cannot be divided between two stages.
                 (Queued, Checking | NeedsConfirmation | Applying | PlanFinished) => {
@@ -94,7 +133,7 @@ mod tests {
             let phase = Statuses::default().phase(&status, waits);
             Step::new(status, phase, at, at, Source::Read)
         };
-        let it = Durations::of(&Vec::from_iter(steps.split(' ').map(step)));
+        let it = Durations::of(&stretches_of(&Vec::from_iter(steps.split(' ').map(step))));
         [it.queued, it.planning, it.waiting, it.applying]
     }
 

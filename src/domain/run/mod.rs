@@ -25,7 +25,7 @@ use self::{
     timeline::Timeline,
 };
 pub use self::{
-    durations::Durations,
+    durations::{Durations, Stretch},
     goal::Goal,
     machine::advance,
     observation::{Flags, Miss, Notification, Observation, Snapshot},

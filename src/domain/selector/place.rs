@@ -64,6 +64,13 @@ pub struct Place {
 }
 
 impl Place {
+    /// Its id, which outlasts a rename, or else its name.
+    pub fn key(&self) -> String {
+        self.workspace_id
+            .as_ref()
+            .map_or_else(|| self.workspace.key(), ToString::to_string)
+    }
+
     pub fn is_described(&self) -> bool {
         self.tags.is_some()
     }

@@ -69,6 +69,7 @@ pub enum Tab {
     Runs,
     Stats,
     Rollouts,
+    Rules,
     Sinks,
     Audit,
 }
@@ -105,12 +106,13 @@ impl Page {
             (Tab::Runs, "Runs", "/runs"),
             (Tab::Stats, "Statistics", "/stats"),
             (Tab::Rollouts, "Rollouts", "/rollouts"),
+            (Tab::Rules, "Rules", "/rules"),
             (Tab::Sinks, "Sinks", "/sinks"),
             (Tab::Audit, "Audit", "/audit"),
         ];
         let tabs = tabs.into_iter().filter(|(tab, ..)| match tab {
-            // Sinks span workspaces.
-            Tab::Sinks => visitor.principal.may(ReadAll),
+            // These span workspaces.
+            Tab::Rules | Tab::Sinks => visitor.principal.may(ReadAll),
             Tab::Audit => visitor.principal.may(ReadAudit),
             _ => true,
         });

@@ -11,6 +11,7 @@ mod live;
 mod overview;
 mod parts;
 mod rollouts;
+mod rules;
 mod run;
 mod runs;
 mod session;
@@ -56,6 +57,7 @@ pub fn routes() -> Router<App> {
         .route("/stats", get(stats::page))
         .route("/rollouts", get(rollouts::list))
         .route("/rollouts/{id}", get(rollouts::page).post(rollouts::act))
+        .route("/rules", get(rules::page))
         .route("/sinks", get(sinks::list))
         .route("/sinks/{name}", get(sinks::page).post(sinks::act))
         .route(

@@ -50,7 +50,7 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
         div.title { h1 { "Sinks" } }
         section.card #sinks data-live aria-label="Sinks" {
             @if sinks.is_empty() {
-                p.nothing { "A sink sends events to a webhook, NATS, Teams or Slack. Add one under " code { "[[sinks]]" } " in the settings, and reload." }
+                p.nothing { "A sink sends events to a webhook, NATS, Teams, Slack, PagerDuty or OpenTelemetry. Add one under " code { "[[sinks]]" } " in the settings, and reload." }
             }
             ul.rows {
                 @for it in &sinks {

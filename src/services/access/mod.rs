@@ -58,6 +58,7 @@ pub struct Accounts {
     pub tokens: Vec<Token>,
     pub issuers: Vec<Issuer>,
     pub grants: Vec<GrantFor>,
+    pub rules: Vec<Principal>,
     pub people: Arc<Directory>,
     /// The OpenID provider, and how long a sign-in through it lasts.
     pub sso: Option<(Url, Duration)>,
@@ -70,6 +71,7 @@ struct Tokens {
     issuers: Vec<Arc<Issuer>>,
     grants: Vec<MachineGrant>,
     group_grants: Vec<GroupGrant>,
+    rules: Vec<Principal>,
     people: Arc<Directory>,
     sso: Option<(Url, Duration)>,
 }
@@ -85,6 +87,9 @@ impl Tokens {
         let mut principals = self.principals.iter().map(|(_, it)| it);
         match actor.identity.clone() {
             Some(identity) => identity.principal(actor.name.clone(), &self.grants),
+            None if actor.login.method == Method::Rule => {
+                self.rules.iter().find(|it| it.name == actor.name).cloned()
+            }
             None if actor.login.method == Method::Token => {
                 principals.find(|it| it.name == actor.name).cloned()
             }
@@ -134,6 +139,7 @@ impl Access {
             principals: accounts.tokens.into_iter().map(entry).collect(),
             issuers: accounts.issuers.into_iter().map(kept).collect(),
             people: accounts.people,
+            rules: accounts.rules,
             sso: accounts.sso,
             ..Tokens::default()
         };
@@ -309,6 +315,9 @@ impl Access {
             };
             first.get_or_insert(match is_person {
                 true => format!("{name}, who asked for it, {why}"),
+                false if requester.login.method == Method::Rule => {
+                    format!("`{name}`, which asked for it, {why}")
+                }
                 false => format!("the token `{name}` that asked for it {why}"),
             });
         }

@@ -56,7 +56,7 @@ impl Call {
             needs_labels,
         } = self;
         let priority = match request.via {
-            Via::Operation => Priority::Active,
+            Via::Operation | Via::Rule => Priority::Active,
             _ => Priority::Person,
         };
         let Some(session) = runtime.tfe.session(run.workspace.organization(), priority) else {

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Delivery, Sink};
+use super::{Delivery, Sink, filters_for};
 use crate::{
     domain::{
         delivery::{Attempt, AttemptResult, Fate, Health, Turn, place_of},
@@ -39,12 +39,13 @@ struct Pump<'a> {
     sink: Arc<Sink>,
     lease: Lease,
     sends: JoinSet<Result<Sent>>,
-    /// The subjects of the sends in flight.
+    /// The lines of the sends in flight.
     busy: HashSet<String>,
     next_page_at: Timestamp,
 }
 
 struct Sent {
+    line: String,
     attempt: Attempt,
     retry_after: Option<Duration>,
     turn: Turn,
@@ -164,9 +165,9 @@ impl Pump<'_> {
                     .await?
             }
         };
-        // After a redrive, two events of one subject can be due.
+        // After a redrive, two events of one line can be due.
         let mut taken = self.busy.clone();
-        due.retain(|delivery| taken.insert(delivery.event.subject.clone()));
+        due.retain(|delivery| taken.insert(delivery.line.clone()));
         due.truncate(room);
         Ok(due)
     }
@@ -180,12 +181,12 @@ impl Pump<'_> {
         let (mut events, through) = reader.events(&all, after, last, PAGE.into()).await?;
         events.retain(|event| {
             let place = place_of(&event.data);
-            self.sink
-                .filters_for(&event.kind, place.as_ref())
+            filters_for(&self.sink.filters, &event.kind, place.as_ref())
                 .next()
                 .is_some()
         });
 
+        let lines = Vec::from_iter(events.iter().map(|it| (it.cursor, self.sink.line_of(it))));
         let mut work = self.runtime.begin_holding(&self.lease).await?;
         // A replay may have moved the cursor meanwhile.
         if let Some(mut stored) = work
@@ -195,7 +196,7 @@ impl Pump<'_> {
             .filter(|it| it.read_to == after)
         {
             stored.read_to = through;
-            work.tx.add_deliveries(&self.sink.name, &events).await?;
+            work.tx.add_deliveries(&self.sink.name, &lines).await?;
             work.tx.save_sink(&self.sink.name, &stored).await?;
         }
         work.commit().await?;
@@ -209,7 +210,7 @@ impl Pump<'_> {
 
     fn send(&mut self, delivery: store::Delivery, turn: Turn) {
         let (service, sink, lease) = (self.service.clone(), self.sink.clone(), self.lease.clone());
-        self.busy.insert(delivery.event.subject.clone());
+        self.busy.insert(delivery.line.clone());
         let send = async move {
             let event = service.feed.publish(delivery.event);
             // A bug in rendering one event must not stop the rest.
@@ -219,6 +220,7 @@ impl Pump<'_> {
             let attempt = service.attempt(&sink, &event, delivery.attempts.saturating_add(1), send);
             let (attempt, retry_after) = while_held(&service.runtime, &lease, attempt).await?;
             Ok(Sent {
+                line: delivery.line,
                 attempt,
                 retry_after,
                 turn,
@@ -244,12 +246,13 @@ impl Pump<'_> {
 
         let mut done = Vec::new();
         for Sent {
+            line,
             attempt,
             retry_after,
             turn,
         } in &sent
         {
-            self.busy.remove(&attempt.subject);
+            self.busy.remove(line);
             match stored.health.record(
                 policy,
                 attempt.clone(),
@@ -273,7 +276,7 @@ impl Pump<'_> {
         }
         work.tx.remove_deliveries(name, &done).await?;
         work.tx
-            .release_subjects(name, sent.iter().map(|it| it.attempt.subject.as_str()))
+            .release_subjects(name, sent.iter().map(|it| it.line.as_str()))
             .await?;
         work.tx.save_sink(name, &stored).await?;
         work.commit().await?;

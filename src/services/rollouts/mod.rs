@@ -112,6 +112,7 @@ impl Rollouts {
             created_by: principal.name.clone(),
             driver: principal.actor(),
             starter: None,
+            trace_parent: request.trace_parent.clone(),
             created_at: now,
             updated_at: now,
             finished_at: None,

@@ -132,6 +132,7 @@ impl SignIns {
     fn actor_for(&self, profile: &Profile) -> Actor {
         let name = self.access.people().named(&profile.name).name;
         let login = Login {
+            chain: Vec::new(),
             method: Method::Sso,
             person: Some(name.clone()),
             account: None,

@@ -11,7 +11,8 @@ use std::sync::{Arc, atomic::AtomicUsize};
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, mpsc, watch};
 
-pub use self::intake::Hook;
+pub(super) use self::notices::announce_once;
+pub use self::{intake::Hook, runs::History};
 use super::access::Access;
 use crate::{runtime::Runtime, tfe::signature::Verifier};
 

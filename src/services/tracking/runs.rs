@@ -15,8 +15,10 @@ use crate::{
     domain::{
         access::{Permit, Principal, rights::Read},
         action::Refusal,
+        details::Commit,
         names::RunId,
-        run::{Observation, Run, Snapshot},
+        plan::Plan,
+        run::{Observation, Run, Snapshot, Stretch},
         selector::Place,
         status::Phase,
     },
@@ -31,7 +33,37 @@ const WATCH_RENEWAL: Duration = Duration::from_secs(5);
 /// The same for a run that sends webhooks. Its reads are rare, and thousands of clients can be waiting.
 const SLOW_WATCH_RENEWAL: Duration = Duration::from_mins(1);
 
+/// All that one read tells of a run that has ended.
+#[derive(Default)]
+pub struct History {
+    pub stretches: Vec<Stretch>,
+    pub plan: Option<Plan>,
+    pub commit: Option<Commit>,
+}
+
 impl Tracking {
+    /// With TFE's times for the steps that send no webhook. If TFE does not answer, the webhooks' steps have to do.
+    pub async fn history(&self, id: &RunId) -> Result<History> {
+        let Some(run) = self.runtime.store.read().run(id).await? else {
+            return Ok(History::default());
+        };
+        let read = with_tfe_timeout(async {
+            let session = self
+                .runtime
+                .session(run.workspace.organization(), Priority::Idle)?;
+            let full = session.full_run(id).await?;
+            Ok(History {
+                stretches: run.stretches_with(&full.snapshot.history, &self.runtime.rules.statuses),
+                commit: session.commit(&full).await.ok().flatten(),
+                plan: full.snapshot.figures.and_then(|it| it.plan),
+            })
+        });
+        Ok(read.await.unwrap_or_else(|_| History {
+            stretches: run.stretches(),
+            ..History::default()
+        }))
+    }
+
     pub async fn run(&self, principal: &Permit<Read>, id: &RunId) -> Result<api::Run> {
         match self.stored_run(principal, id).await? {
             Some(run) => Ok(api::Run::with_timeline(&run)),

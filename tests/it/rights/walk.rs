@@ -316,6 +316,7 @@ async fn walk(limit: &str, settings: &[(&str, &str)]) {
         "/stats",
         "/stats?by=tag",
         "/rollouts",
+        "/rules",
         "/sinks",
         "/sinks/audit",
     ] {

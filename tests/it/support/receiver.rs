@@ -8,7 +8,7 @@ use std::{
 use axum::{
     Router,
     body::Bytes,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, Uri},
     response::AppendHeaders,
 };
 use serde_json::Value;
@@ -22,6 +22,8 @@ pub const SINK_SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8
 pub struct Received {
     pub headers: HeaderMap,
     pub json: Value,
+    pub path: String,
+    pub bytes: Bytes,
     pub status: u16,
     pub at: Instant,
 }
@@ -62,8 +64,8 @@ impl Receiver {
         let behaviour: Arc<Mutex<Behaviour>> = Arc::new(Mutex::new(Box::new(|_| 200.into())));
         let (record, log) = watch::channel(Vec::new());
         let asked = behaviour.clone();
-        let receive = async move |headers: HeaderMap, body: Bytes| {
-            let json = serde_json::from_slice(&body).unwrap_or_default();
+        let receive = async move |uri: Uri, headers: HeaderMap, bytes: Bytes| {
+            let json = serde_json::from_slice(&bytes).unwrap_or_default();
             let Response {
                 status,
                 header,
@@ -71,6 +73,8 @@ impl Receiver {
             } = asked.lock().unwrap()(&json);
             record.send_modify(|log| {
                 log.push(Received {
+                    path: uri.path().to_owned(),
+                    bytes,
                     headers,
                     json,
                     status,

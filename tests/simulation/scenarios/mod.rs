@@ -14,6 +14,7 @@ mod operating;
 mod reconciling;
 mod reporting;
 mod revisions;
+mod ruling;
 mod selecting;
 mod settling;
 mod sharing;
