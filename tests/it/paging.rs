@@ -107,11 +107,17 @@ async fn only_a_failed_apply_pages_and_the_next_apply_resolves_it() {
 }
 
 #[tokio::test]
-async fn a_failure_at_an_unknown_stage_pages() {
-    let (rig, pager) = paging("", &[]).await;
+async fn a_failure_at_an_unknown_stage_or_in_an_unknown_project_pages() {
+    let (rig, pager) = paging("projects = 'Payments',", &[]).await;
     rig.sim
         .intercept(Requests::get("").always(), Fault::StatusBefore(404));
-    rig.run_in(WEB, failing(Failure::Plan), "errored").await;
+    let errored = Hook::new("run-1", "run:errored", "errored");
+    rig.deliver(
+        errored
+            .with("project_id", Value::Null)
+            .with("project_name", Value::Null),
+    )
+    .await;
     assert_eq!(told(&rig, &pager).await, ["trigger failed_apply"]);
 }
 

@@ -21,6 +21,7 @@ const MAX_DETAIL_LENGTH: usize = 1000;
 pub struct Progress {
     /// In words. A rule whose trigger changes starts afresh.
     pub trigger: String,
+    pub started_at: Timestamp,
     pub read_to: Cursor,
     pub scheduled_to: Timestamp,
     pub saved_at: Timestamp,
@@ -45,7 +46,7 @@ pub struct SeenRun {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Firing {
-    /// The same for the same rule, cause and workspace. It is the idempotency key of what the rule asks for.
+    /// The same for the same rule, cause and workspace.
     pub id: String,
     pub rule: RuleName,
     pub action: Action,
@@ -57,12 +58,14 @@ pub struct Firing {
     /// That of its cause.
     pub run: Option<SeenRun>,
     pub stage: Stage,
-    /// When it was first due.
+    /// Its lateness counts from then.
     pub planned_for: Timestamp,
     /// When to look at it next.
     pub due_at: Timestamp,
     /// From then on it counts against the rule's rate.
     pub began_at: Option<Timestamp>,
+    /// Requests to act on its run that TFE has failed.
+    pub failures: u32,
     pub outcome: Option<Outcome>,
 }
 
@@ -126,6 +129,7 @@ impl Firing {
             planned_for: due_at,
             due_at,
             began_at: None,
+            failures: 0,
             outcome: None,
         }
     }
@@ -136,6 +140,20 @@ impl Firing {
             outcome: Some(Outcome::refused(why)),
             ..self
         }
+    }
+
+    /// Stands for all that come too late in this hour, or the refusals would be a flood themselves.
+    pub fn too_late(rule: &Rule, cause: &Cause, now: Timestamp) -> Self {
+        let cause = Cause {
+            key: format!("late in hour {}", now.as_second() / 3600),
+            ..cause.clone()
+        };
+        Self::new(rule, &cause, None, None).refused("it came over an hour late, as after an outage; others like it in this hour are passed over in silence")
+    }
+
+    /// It changes only after a failure, which the same key would replay.
+    pub fn idempotency_key(&self) -> String {
+        format!("{}/{}", self.id, self.failures)
     }
 
     /// Such as "confirm run-1 in acme/web".

@@ -133,6 +133,11 @@ impl Rule {
         }
     }
 
+    /// It has waited anyway, and acts only on a run that still waits. So being late does no harm.
+    pub fn may_be_late(&self) -> bool {
+        self.after.is_some() && self.action.is_on_a_run()
+    }
+
     pub fn condition(&self) -> Option<String> {
         self.selector.condition.as_ref().map(ToString::to_string)
     }

@@ -47,43 +47,6 @@ impl Context {
     pub async fn try_details(&self, run: &api::RunId) -> Option<api::Details> {
         self.reports.try_details(&Permit::for_messages(), run).await
     }
-
-    /// It is if the tags cannot be known, as when TFE no longer shows the workspace.
-    pub async fn is_wanted(
-        &self,
-        sink: &SinkName,
-        filters: &[Filter],
-        event: &api::Event,
-    ) -> Result<bool> {
-        let (reports, mut place) = (&self.reports, place_of(&event.data));
-        if let Some(known) = place.take() {
-            let selectors = Vec::from_iter(
-                filters_for(filters, &event.kind, Some(&known)).map(|it| &it.selector),
-            );
-            place = Some(
-                reports
-                    .place_for(selectors, known.clone(), MAX_INDEX_AGE, Priority::Active)
-                    .await?,
-            );
-        }
-        for filter in filters_for(filters, &event.kind, place.as_ref()) {
-            // A workspace that TFE does not show is in no project.
-            let by_project = Selector {
-                tags: Vec::new(),
-                ..filter.selector.clone()
-            };
-            if place
-                .as_ref()
-                .is_none_or(|it| by_project.covers(it) == Verdict::Yes)
-                && reports
-                    .passes(&filter.selector, event, place.as_ref(), subject_of(sink))
-                    .await?
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
 }
 
 pub trait Transport: Send + Sync {
@@ -112,8 +75,15 @@ pub struct Sink {
 }
 
 impl Sink {
-    fn subject(&self) -> String {
-        subject_of(&self.name)
+    /// Those that the event may pass, as far as its own data tells.
+    fn filters_for<'a>(
+        &'a self,
+        kind: &'a str,
+        place: Option<&'a Place>,
+    ) -> impl Iterator<Item = &'a Filter> {
+        self.filters
+            .iter()
+            .filter(move |it| it.judge(kind, place) != Verdict::No)
     }
 
     /// An event waits for the earlier ones of its line.
@@ -125,22 +95,11 @@ impl Sink {
             .flatten();
         place.map_or_else(|| event.subject.clone(), |it| it.key())
     }
-}
 
-/// What wakes the sink's pump, and names it where its `if` has failed.
-fn subject_of(sink: &SinkName) -> String {
-    format!("sink {sink}")
-}
-
-/// Those that the event may pass, as far as its own data tells.
-fn filters_for<'a>(
-    filters: &'a [Filter],
-    kind: &'a str,
-    place: Option<&'a Place>,
-) -> impl Iterator<Item = &'a Filter> {
-    filters
-        .iter()
-        .filter(move |it| it.judge(kind, place) != Verdict::No)
+    /// What wakes its pump, and names it where its `if` has failed.
+    fn subject(&self) -> String {
+        format!("sink {}", self.name)
+    }
 }
 
 impl Delivery {
@@ -213,17 +172,46 @@ impl Delivery {
 
     /// Sends the event, unless its workspace or an `if` turns out to rule it out.
     async fn deliver(&self, sink: &Sink, event: &api::Event) -> Answer {
-        match self
-            .context
-            .is_wanted(&sink.name, &sink.filters, event)
-            .await
-        {
+        match self.is_wanted(sink, event).await {
             Ok(true) => sink.transport.send(&self.context, event).await,
             Ok(false) => AttemptResult::Skipped.saying(""),
             Err(error) => AttemptResult::Deferred.saying(format_args!(
                 "cannot learn the workspace's project and tags: {error}"
             )),
         }
+    }
+
+    /// It is if the tags cannot be known, as when TFE no longer shows the workspace.
+    async fn is_wanted(&self, sink: &Sink, event: &api::Event) -> Result<bool> {
+        let (reports, mut place) = (&self.context.reports, place_of(&event.data));
+        if let Some(known) = place.take() {
+            let selectors = Vec::from_iter(
+                sink.filters_for(&event.kind, Some(&known))
+                    .map(|it| &it.selector),
+            );
+            place = Some(
+                reports
+                    .place_for(selectors, known.clone(), MAX_INDEX_AGE, Priority::Active)
+                    .await?,
+            );
+        }
+        for filter in sink.filters_for(&event.kind, place.as_ref()) {
+            // A workspace that TFE does not show is in no project.
+            let by_project = Selector {
+                tags: Vec::new(),
+                ..filter.selector.clone()
+            };
+            if place
+                .as_ref()
+                .is_none_or(|it| by_project.covers(it) == Verdict::Yes)
+                && reports
+                    .passes(&filter.selector, event, place.as_ref(), sink.subject())
+                    .await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Delivery, Sink, filters_for};
+use super::{Delivery, Sink};
 use crate::{
     domain::{
         delivery::{Attempt, AttemptResult, Fate, Health, Turn, place_of},
@@ -181,7 +181,8 @@ impl Pump<'_> {
         let (mut events, through) = reader.events(&all, after, last, PAGE.into()).await?;
         events.retain(|event| {
             let place = place_of(&event.data);
-            filters_for(&self.sink.filters, &event.kind, place.as_ref())
+            self.sink
+                .filters_for(&event.kind, place.as_ref())
                 .next()
                 .is_some()
         });

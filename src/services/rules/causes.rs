@@ -23,6 +23,8 @@ const PAGE: usize = 16;
 /// Progress that has found nothing is stored no more often. To judge an event again fires nothing twice.
 const SAVE_INTERVAL: Duration = Duration::from_mins(1);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_hours(24);
+/// For the difference between TFE's clock and ours.
+const CLOCK_MARGIN: Duration = Duration::from_mins(1);
 /// Of a workspace's queue, the runs whose commits are compared.
 const MAX_QUEUED: usize = 20;
 
@@ -90,7 +92,8 @@ impl Rules {
         let mut judging = Vec::new();
         for event in events {
             judging.extend(
-                Candidate::of(rule, self.feed.publish(event)).map(|it| self.take_up(rule, it)),
+                Candidate::of(rule, self.feed.publish(event))
+                    .map(|it| self.take_up(rule, it, progress.started_at)),
             );
         }
         let firings = try_join_all(judging).await?.concat();
@@ -98,16 +101,21 @@ impl Rules {
         Ok((firings, (through < log.last).then(|| self.runtime.now())))
     }
 
-    async fn take_up(&self, rule: &Rule, mut it: Candidate) -> Result<Vec<Firing>> {
+    async fn take_up(
+        &self,
+        rule: &Rule,
+        mut it: Candidate,
+        started_at: Timestamp,
+    ) -> Result<Vec<Firing>> {
         let now = self.runtime.now();
-        // One with `after` looks at the run again when its time comes.
-        if rule.after.is_none() && now.elapsed_since(it.cause.at) > MAX_DELAY {
-            let cause = Cause {
-                key: format!("late in hour {}", now.as_second() / 3600),
-                ..it.cause
-            };
-            let why = "it came over an hour late, as after an outage; others like it in this hour are passed over in silence";
-            return Ok(vec![Firing::new(rule, &cause, None, None).refused(why)]);
+        if !rule.may_be_late()
+            && now.elapsed_since(it.cause.at.plus(rule.after.unwrap_or_default())) > MAX_DELAY
+        {
+            return Ok(vec![Firing::too_late(rule, &it.cause, now)]);
+        }
+        // A sweep can bring a new event about an old move.
+        if it.cause.at.plus(CLOCK_MARGIN) < started_at {
+            return Ok(Vec::new());
         }
         if !rule.action.is_on_a_run() {
             it.cause.chain = self.chain_of(&it).await?;
@@ -118,7 +126,7 @@ impl Rules {
             return Ok(firings);
         }
         match self.superseded(rule, &it).await {
-            Err(error) if !is_internal(&error) => Ok(vec![it.refusal(
+            Err(error) if !self.is_worth_repeating(&error, &it) => Ok(vec![it.refusal(
                 rule,
                 format_args!("the runs' commits cannot be read: {error}"),
             )]),

@@ -16,8 +16,9 @@ use crate::{
     tfe::Priority,
 };
 
-/// Between two looks at the stored operation.
-const INTERVAL: Duration = Duration::from_secs(10);
+/// Between two looks at the stored operation. Each is a write, so they grow rarer.
+const MIN_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_INTERVAL: Duration = Duration::from_mins(10);
 
 enum Finding {
     /// With how many resources, if the plan counts them.
@@ -37,7 +38,8 @@ impl Rules {
             None => None,
         };
         let mut work = self.runtime.begin_holding(lease).await?;
-        firing.due_at = work.now.plus(INTERVAL);
+        let age = work.now.elapsed_since(firing.began_at.unwrap_or(work.now));
+        firing.due_at = work.now.plus((age / 4).clamp(MIN_INTERVAL, MAX_INTERVAL));
         if operation.is_none() || finding.is_some() {
             firing.stage = Stage::Done;
         }

@@ -1,6 +1,6 @@
 //! Carries out the firings that are due.
 //!
-//! The decision is stored first, and the firing's id is then the idempotency key of the request. So
+//! The decision is stored first, and the request then has an idempotency key from the firing's id. So
 //! whoever takes over after a crash gets the first answer, and causes no second effect.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{HOUR, Rules, announce, is_internal, judge::refusal, rollout_request, update};
+use super::{HOUR, Rules, add, announce, is_internal, judge::refusal, rollout_request, update};
 use crate::{
     api,
     domain::{
@@ -17,14 +17,14 @@ use crate::{
             Principal, authorize,
             rights::{Ask, Read, Start},
         },
-        action,
+        action::{self, Refusal},
         audit::{self, Entry},
         event::EventType,
         names::WorkspaceRef,
         operation::State,
         rule::{Action, Firing, MAX_DELAY, Outcome, Rule, Stage},
         selector::{Selector, Verdict},
-        time::{Span, TimeExt},
+        time::{Span, TimeExt, doubled},
     },
     runtime::{Error, IdempotencyKey, Result, UnitOfWork},
     store::{Lease, OperationFilter},
@@ -33,12 +33,11 @@ use crate::{
 const CONCURRENCY: usize = 8;
 /// Scheduled firings that have piled up in an outage still go one by one.
 const MAX_GAP: Duration = Duration::from_secs(2);
-const RETRY_DELAY: Duration = Duration::from_secs(30);
-/// For a firing with `after` that the rule's rate holds back.
+const FIRST_RETRY: Duration = Duration::from_secs(30);
+/// For a firing that the rule's rate holds back.
 const POSTPONEMENT: Duration = Duration::from_mins(5);
 /// A plan that a rule has started is stopped after this long.
 const PLAN_DEADLINE: Duration = Duration::from_hours(6);
-const TOO_LATE: &str = "it is over an hour late, as after an outage";
 
 impl Rules {
     /// Returns when the next one is due.
@@ -86,9 +85,12 @@ impl Rules {
         match acted {
             Ok(outcome) => conclude(&mut work, rule, &mut firing, outcome).await?,
             Err(error) if is_internal(&error) => return Err(error),
-            Err(Error::Tfe(error)) if error.is_transient() => {
+            Err(error) if may_pass(&error) => {
                 tracing::warn!(rule = %rule.name, %error, "a rule cannot reach TFE; it will try again");
-                firing.due_at = work.now.plus(RETRY_DELAY);
+                firing.failures += u32::from(matches!(error, Error::Refused(_)));
+                firing.due_at = work
+                    .now
+                    .plus(doubled(FIRST_RETRY, firing.failures, POSTPONEMENT));
                 update(&mut work, &firing).await?;
             }
             Err(error) => {
@@ -112,7 +114,7 @@ impl Rules {
     }
 
     async fn act(&self, rule: &Rule, firing: &Firing, principal: &Principal) -> Result<Outcome> {
-        let key = IdempotencyKey(Some(firing.id.clone()));
+        let key = IdempotencyKey(Some(firing.idempotency_key()));
         if !key.is_used(principal, &self.runtime).await? {
             if firing
                 .began_at
@@ -135,9 +137,28 @@ impl Rules {
                     action::Action::Discard
                 };
                 let permit = authorize(principal, Ask::from(action))?;
-                self.actions
+                if let Err(error) = self
+                    .actions
                     .act(&permit, &run.id, Some(why).into(), None, &key)
-                    .await?;
+                    .await
+                {
+                    // An earlier request that seemed to fail may have worked.
+                    let decisions = self
+                        .runtime
+                        .store
+                        .read()
+                        .run(&run.id)
+                        .await?
+                        .map(|it| it.decisions())
+                        .unwrap_or_default();
+                    if firing.failures == 0
+                        || !decisions
+                            .iter()
+                            .any(|it| it.by.as_ref() == Some(&principal.name))
+                    {
+                        return Err(error);
+                    }
+                }
                 Ok(Outcome::done(format_args!("{} {}", action.done(), run.id)))
             }
             (Action::Apply | Action::Plan | Action::Refresh, ..) => {
@@ -211,6 +232,13 @@ impl Rules {
     }
 }
 
+fn may_pass(error: &Error) -> bool {
+    match error {
+        Error::Tfe(error) => error.is_transient(),
+        error => matches!(error, Error::Refused(Refusal::Failed(_))),
+    }
+}
+
 /// Stores what becomes of a firing whose time has come, and returns whether there is a request to make.
 async fn decide(work: &mut UnitOfWork<'_>, rule: &Rule, firing: &mut Firing) -> Result<bool> {
     let run = match &firing.run {
@@ -246,18 +274,24 @@ async fn decide(work: &mut UnitOfWork<'_>, rule: &Rule, firing: &mut Firing) -> 
         .count_firings_begun(&rule.name, work.now.minus(HOUR))
         .await?
         >= rule.max_per_hour.into();
-    let is_late = work.now.elapsed_since(firing.planned_for) > MAX_DELAY;
-    let outcome = if ripe_at > work.now || (is_too_fast && rule.after.is_some()) {
-        firing.due_at = if ripe_at > work.now {
+    if !rule.may_be_late() && work.now.elapsed_since(firing.planned_for.max(ripe_at)) > MAX_DELAY {
+        work.tx.remove_firing(&firing.id).await?;
+        return add(work, rule, Firing::too_late(rule, &firing.cause, work.now))
+            .await
+            .map(|()| false);
+    }
+    // These two cannot pile up: the runs that wait bound the first, and a schedule skips a time while it is behind.
+    let may_wait = rule.may_be_late() || rule.schedule().is_some();
+    let outcome = if ripe_at > work.now || (is_too_fast && may_wait) {
+        firing.planned_for = if ripe_at > work.now {
             ripe_at
         } else {
             work.now.plus(POSTPONEMENT)
         };
+        firing.due_at = firing.planned_for;
         return update(work, firing).await.map(|()| false);
     } else if firing.condition != rule.condition() {
         Outcome::refused("its `if` has changed since the cause passed it")
-    } else if is_late && rule.after.is_none() {
-        Outcome::refused(TOO_LATE)
     } else if is_too_fast {
         Outcome::refused(format_args!(
             "it has fired {} times in the last hour, which is its `max_per_hour`",

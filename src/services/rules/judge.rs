@@ -10,8 +10,9 @@ use crate::{
         delivery::place_of,
         event::EventType,
         names::{RuleName, RunId, Workspace},
-        rule::{Action, Cause, Firing, Rule, SeenRun},
+        rule::{Action, Cause, Firing, MAX_DELAY, Rule, SeenRun},
         selector::{Condition, Place, Subject, Variable, Verdict, WorkspaceFilter},
+        time::TimeExt,
     },
     runtime::{Error, Result},
     services::access::MAX_INDEX_AGE,
@@ -83,9 +84,15 @@ impl Rules {
         report: LazyReport<'_>,
     ) -> Result<Vec<Firing>> {
         match Box::pin(self.firings_for(rule, it, report)).await {
-            Err(error) if !is_internal(&error) => Ok(vec![it.refusal(rule, error)]),
+            Err(error) if !self.is_worth_repeating(&error, it) => Ok(vec![it.refusal(rule, error)]),
             found => found,
         }
+    }
+
+    pub(super) fn is_worth_repeating(&self, error: &Error, it: &Candidate) -> bool {
+        let is_in_time = self.runtime.now().elapsed_since(it.cause.at) < MAX_DELAY;
+        is_internal(error)
+            || matches!(error, Error::Tfe(error) if error.is_transient() && is_in_time)
     }
 
     async fn firings_for(

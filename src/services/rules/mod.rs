@@ -100,6 +100,7 @@ impl Rules {
             if stored.is_none_or(|it| it.trigger != trigger) {
                 let progress = Progress {
                     trigger,
+                    started_at: work.now,
                     read_to: work.tx.log_bounds().await?.last,
                     scheduled_to: work.now,
                     saved_at: work.now,

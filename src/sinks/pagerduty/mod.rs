@@ -25,11 +25,15 @@ use crate::{
         delivery::{Answer, AttemptResult, Filter, place_of},
         names::SinkName,
         operation::Marker,
-        selector::{Place, Selector},
+        selector::{Place, Selector, Verdict},
         text::headline,
     },
     runtime::Result,
-    services::delivery::{Context, Transport},
+    services::{
+        access::MAX_INDEX_AGE,
+        delivery::{Context, Transport},
+    },
+    tfe::Priority,
 };
 
 /// PagerDuty takes about 120 events a minute for a key. One of ours can make several, so the limit is kept here.
@@ -41,7 +45,7 @@ pub struct PagerDuty {
     name: SinkName,
     change_url: Url,
     routing_key: SecretString,
-    chosen: [Filter; 1],
+    selector: Selector,
     alerts: Vec<Alert>,
     change_events: bool,
     last_sent: Mutex<Option<Instant>>,
@@ -93,7 +97,7 @@ impl News<'_> {
                     .as_ref()
                     .is_some_and(|it| it.plan_only != Some(true)) =>
             {
-                &[Alert::FailedPlan, Alert::Stuck]
+                &[Alert::FailedPlan, Alert::Drift, Alert::Stuck]
             }
             "runbell.workspace.drift_cleared" => &[Alert::Drift],
             _ if self
@@ -122,10 +126,7 @@ impl PagerDuty {
             endpoint,
             name,
             routing_key: settings.routing_key,
-            chosen: [Filter {
-                types: Vec::new(),
-                selector,
-            }],
+            selector,
             alerts: settings.alerts,
             change_events: settings.change_events,
             last_sent: Mutex::default(),
@@ -137,7 +138,11 @@ impl PagerDuty {
             Alert::FailedApply => &["run.errored"][..],
             Alert::FailedPlan => &["run.errored", "run.plan_finished"],
             Alert::Stuck => &["run.*"],
-            Alert::Drift => &["workspace.drifted", "workspace.drift_cleared"],
+            Alert::Drift => &[
+                "workspace.drifted",
+                "workspace.drift_cleared",
+                "run.plan_finished",
+            ],
             Alert::Bypass => &["policy.*"],
         });
         Filter {
@@ -222,10 +227,26 @@ impl PagerDuty {
 
     /// In doubt it is.
     async fn is_chosen(&self, context: &Context, news: &News<'_>) -> bool {
-        context
-            .is_wanted(&self.name, &self.chosen, news.event)
-            .await
-            .unwrap_or(true)
+        let (reports, selector) = (&context.reports, &self.selector);
+        let place = reports
+            .place_for(
+                [selector],
+                news.place.clone(),
+                MAX_INDEX_AGE,
+                Priority::Active,
+            )
+            .await;
+        let place = place.unwrap_or_else(|_| news.place.clone());
+        selector.covers(&place) != Verdict::No
+            && reports
+                .passes(
+                    selector,
+                    news.event,
+                    Some(&place),
+                    format!("sink {}", self.name),
+                )
+                .await
+                .unwrap_or(true)
     }
 
     async fn trouble(&self, context: &Context, news: &News<'_>) -> Option<(Alert, Content)> {

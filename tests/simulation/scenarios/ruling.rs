@@ -465,11 +465,13 @@ async fn a_rule_keeps_to_its_rate_and_leaves_old_events_alone() {
             .await;
     }
     // runbell knows of these, and learns of their plans only after the outage.
-    for name in ["d", "e"] {
-        rig.run_in(&format!("acme/dev-{name}"), RunSpec::default(), "planning")
-            .await;
-    }
+    let held = || RunSpec::default().hold_at(Status::Planning);
+    let runs = [
+        rig.run_in("acme/dev-d", held(), "planning").await,
+        rig.run_in("acme/dev-e", held(), "planning").await,
+    ];
     rig.kill().await;
+    runs.into_iter().for_each(|it| rig.sim.release(it).unwrap());
     sleep(DAY).await;
     rig.serve().await;
     sleep(10 * MINUTE).await;
@@ -586,4 +588,63 @@ async fn a_test_replays_live_and_imported_runs_and_does_nothing_to_them() {
     );
     assert_eq!(rig.posts_to("/runs"), 0);
     assert_eq!(rig.get("/v1/rules").await["rules"], json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_discard_outlasts_a_short_outage_of_tfe() {
+    let rig = Rig::ruled_by(&[recipe("expire").replace("7d", "10m")]).await;
+    let (run, _) = rig.fate_of(WEB, RunSpec::default()).await;
+    rig.sim.set_outage(true);
+    sleep(15 * MINUTE).await;
+    rig.sim.set_outage(false);
+    sleep(10 * MINUTE).await;
+    assert_eq!(rig.status_of(run), Status::Discarded);
+    rig.assert_firings("fired", &["discarded"]).await;
+    rig.assert_firings("refused", &[]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_lets_in_neither_a_run_that_waited_before_the_rule_nor_a_flood() {
+    let later = "name = 'later', on = 'runbell.run.applied', after = '30m', do = 'plan'";
+    let rules = listed(&[recipe("expire").replace("7d", "10m"), later.to_owned()]);
+    let mut rig = Rig::prepare(&[("RULES", &rules), ("RECONCILE__SWEEP_INTERVAL", "1m")]).await;
+    let (old, _) = rig.fate_of(WEB, RunSpec::default().lose_all()).await;
+    rig.serve().await;
+    rig.until_phase(old, "needs_confirmation").await;
+    for name in ["acme/a", "acme/b"] {
+        rig.fate_of(name, RunSpec::auto_apply()).await;
+    }
+    rig.kill().await;
+    sleep(DAY).await;
+    rig.serve().await;
+    sleep(5 * MINUTE).await;
+    assert_eq!(
+        (rig.status_of(old), rig.posts_to("/runs")),
+        (Status::Planned, 0)
+    );
+    rig.assert_firings("refused", &["over an hour late"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_that_catches_up_keeps_its_rate_and_skips_no_workspace() {
+    let rules = listed(&[recipe("drift") + ", max_per_hour = 10, dry_run = true"]);
+    let mut rig = Rig::prepare(&[("RULES", &rules)]).await;
+    (0..20).for_each(|number| _ = rig.sim.add_workspace("acme", &format!("prod-{number}")));
+    rig.serve().await;
+    let next: Timestamp = rig.get("/v1/rules").await["rules"][0]["next_at"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    rig.kill().await;
+    sleep(
+        next.plus(50 * MINUTE)
+            .elapsed_since(rig.cluster.clock.now()),
+    )
+    .await;
+    rig.serve().await;
+    sleep(59 * MINUTE).await;
+    assert_eq!(rig.firings("fired").await.len(), 10);
+    sleep(120 * MINUTE).await;
+    rig.assert_firings("fired", &["would refresh"; 20]).await;
 }
