@@ -268,6 +268,7 @@ async fn overview(settings: &[(&str, &str)]) {
     );
     for (path, status) in [
         ("/runs/run-1", 404),
+        ("/rules", 403),
         ("/sinks", 403),
         ("/?q=run-1", 200),
         ("/?window=1y", 400),

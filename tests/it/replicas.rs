@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use runbell::sim::{Fault, RateLimits, Requests, RunSpec, Status};
+use runbell::sim::{Failure, Fault, RateLimits, Requests, RunSpec, Status};
 use rustix::process::Signal;
 use serde_json::json;
 use sqlx::Connection;
@@ -245,4 +245,39 @@ async fn a_sqlite_database_moves_to_postgres_with_its_cursors_and_its_unfinished
     rig.steer("audit", "resume", json!({})).await;
     rig.until_sink("audit", "lag", 0).await;
     assert_eq!(receiver.taken(), rig.events().await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_rule_fires_once_and_a_pager_is_told_once_whichever_replica_has_the_job() {
+    let pager = Receiver::start().await;
+    let sinks = format!(
+        "[{}]",
+        sink("pager", "pagerduty", &pager.url, "routing_key = 'key',")
+    );
+    let rules = "[{ name = 'retry', on = 'runbell.report.final', if = 'report.failed_in == \"apply\"', do = 'apply', after = '1s' }]";
+    let ([a, b, c], _postgres) = cluster(&[("SINKS", &sinks), ("RULES", rules)]).await;
+    a.sim.start_run(
+        WEB,
+        RunSpec {
+            failure: Some(Failure::Apply),
+            ..RunSpec::auto_apply()
+        },
+    );
+
+    let told = pager.until_requests(2).await;
+    assert_eq!(
+        Vec::from_iter(told.iter().map(|it| &it.json["event_action"])),
+        ["trigger", "resolve"]
+    );
+    let rule = &b.get("/v1/rules").await["rules"][0];
+    assert_eq!(
+        (
+            &rule["last_hour"],
+            &rule["pending"],
+            &rule["recent"][0]["refused"]
+        ),
+        (&json!(1), &json!(0), &json!(false))
+    );
+    assert_eq!(c.sim.runs().len(), 2);
 }

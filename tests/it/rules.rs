@@ -31,6 +31,11 @@ async fn a_rule_is_tested_loaded_and_shown() {
         })
         .await;
     }
+    let page = rig.sign_in(ADMIN).await.get("/rules").await.text;
+    assert!(
+        page.contains(&format!(r#"href="/runs/{run}""#)) && page.contains("It waits for an event."),
+        "{page}"
+    );
     assert_eq!(rig.run(old).await["needs_person"], true);
     assert!(
         rig.command(&["rules", "show", "other"])
