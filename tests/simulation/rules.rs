@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use super::invariants::{Outcome, ours};
 use crate::{api, sim::Action};
 
-/// `confirm` covers the workspaces that the policy does, and the ones that it does not.
+/// `confirm` covers the workspaces that the policy does, and the ones that it does not. `again` would loop for ever.
 pub const RULES: &str = r#"[
     { name = "confirm", on = "runbell.run.needs_confirmation", after = "3s", do = "confirm" },
-    { name = "again", on = "runbell.run.errored", do = "apply", guards = { protect = ["aws_db_instance.main"] } },
+    { name = "again", on = ["runbell.run.errored", "runbell.run.applied", "runbell.run.discarded"], do = "apply", guards = { protect = ["aws_db_instance.main"] } },
 ]"#;
 
 impl Outcome {
