@@ -24,9 +24,9 @@ pub struct Rule {
     pub dry_run: bool,
     /// Its next scheduled time, or that of the first of `pending`.
     pub next_at: Option<Timestamp>,
-    /// Firings that wait for their time.
+    /// Firings that wait for their time, as with `after`.
     pub pending: u64,
-    /// How often it has fired in the last hour.
+    /// How often it has acted, or tried to, in the last hour.
     pub last_hour: u64,
     pub max_per_hour: u32,
     /// The last 20, newest first.

@@ -35,7 +35,7 @@ pub use self::{
 };
 use crate::config::{Environment, Settings};
 pub use crate::{
-    config::{DEFAULT_PORT, Error as SettingsError, read_table as read_toml},
+    config::{DEFAULT_PORT, Error as SettingsError, read_rules, read_table as read_toml},
     domain::{coverage::Selection, glob::NamePattern, run_task::Enforcement},
     services::fleet::{Aim, Connected, Connection, TaskAim},
     sim::{Args as SimArgs, run as simulate},

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
@@ -13,8 +12,11 @@ use super::{
 };
 use crate::{
     api::{Firing, Rule, RuleName, RuleTest, RuleTestRequest, Span, TestedFiring},
-    app::read_toml,
+    app::read_rules,
 };
+
+/// Of each rule that is tested.
+const MAX_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -154,7 +156,6 @@ fn show_test(test: &RuleTest) -> anyhow::Result<()> {
         ))?;
     }
     let row = |TestedFiring { firing, phase }: &TestedFiring| {
-        let refused = if firing.refused { "would refuse: " } else { "" };
         [
             time(firing.at),
             workspace(firing),
@@ -164,21 +165,31 @@ fn show_test(test: &RuleTest) -> anyhow::Result<()> {
                 .map(ToString::to_string)
                 .unwrap_or_default(),
             phase.map(|it| it.to_string()).unwrap_or_default(),
-            format!("{refused}{}", firing.detail),
+            if firing.refused {
+                format!("refuse: {}", firing.detail)
+            } else {
+                firing.action.to_string()
+            },
         ]
     };
     if !test.firings.is_empty() {
+        let rows = test.firings.iter().take(MAX_ROWS).map(row).collect();
         Format::default().print(
             "firings",
-            ["TIME", "WORKSPACE", "RUN", "NOW", "DETAIL"],
-            test.firings.iter().map(row).collect(),
+            ["TIME", "WORKSPACE", "RUN", "NOW", "WOULD"],
+            rows,
             false,
         )?;
+    }
+    if test.firings.len() > MAX_ROWS {
+        line(format_args!(
+            "These are the newest {MAX_ROWS}; --json lists more."
+        ))?;
     }
     test.warnings
         .iter()
         .for_each(|it| progress(format_args!("warning: {it}")));
-    Ok(())
+    Ok(line("")?)
 }
 
 fn workspace(firing: &Firing) -> String {
@@ -190,18 +201,11 @@ fn workspace(firing: &Firing) -> String {
 }
 
 fn read(path: &Path, only: Option<&RuleName>) -> anyhow::Result<Vec<Map<String, Value>>> {
-    #[derive(Deserialize)]
-    struct File {
-        #[serde(default)]
-        rules: Vec<Map<String, Value>>,
-    }
-    let fault = |problem: &str| Usage(format!("{}: {problem}", path.display()));
-    let File { mut rules } = File::deserialize(read_toml(path)?)
-        .map_err(|_| fault("write each rule under [[rules]]"))?;
+    let mut rules = read_rules(path)?;
     rules.retain(|it| only.is_none_or(|name| it.get("name").is_some_and(|it| it == name.as_str())));
-    match (rules.is_empty(), only) {
-        (false, _) => Ok(rules),
-        (true, Some(name)) => Err(fault(&format!("it has no rule {name}")).into()),
-        (true, None) => Err(fault("it has no [[rules]]").into()),
+    let wanted = only.map_or("[[rules]]".to_owned(), |name| format!("rule {name}"));
+    match rules.is_empty() {
+        true => Err(Usage(format!("{}: it has no {wanted}", path.display())).into()),
+        false => Ok(rules),
     }
 }

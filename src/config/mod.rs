@@ -37,7 +37,7 @@ pub use self::{
     people::Oidc,
     reports::Reports,
     review::{Fixed, Warning},
-    rules::rule_on_trial,
+    rules::{read_rules, rule_on_trial},
     sinks::{Alert, Destination, Http, Nats, PagerDuty, Sink, Start},
     slack::{Route, Slack},
     source::{Environment, read_table},

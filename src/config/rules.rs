@@ -1,15 +1,17 @@
 //! `[[rules]]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{
     Environment, Error, read_table,
     resolve::require,
     selector::written,
     sinks::Entry,
+    source::explain,
     values::{Interval, List, Scalar},
 };
 use crate::domain::{
@@ -45,7 +47,6 @@ pub struct Written {
     #[serde(rename = "do")]
     action: Action,
     after: Option<Interval>,
-    #[serde(alias = "targets")]
     target: Option<List<WorkspacePattern>>,
     file: Option<PathBuf>,
     confirm: Option<Confirm>,
@@ -70,6 +71,21 @@ pub(super) fn resolve(
     written: Vec<Written>,
     environment: &Environment,
 ) -> Result<Vec<Rule>, Error> {
+    let with_file = |entry: &Entry<'_>, it: Written| {
+        let (file, rule) = (it.file.clone(), entry.rule(it)?);
+        Ok(Rule {
+            rollout: file.map(|it| entry.rollout(it)).transpose()?,
+            ..rule
+        })
+    };
+    resolve_each(written, environment, with_file)
+}
+
+fn resolve_each(
+    written: Vec<Written>,
+    environment: &Environment,
+    resolve: impl Fn(&Entry<'_>, Written) -> Result<Rule, Error>,
+) -> Result<Vec<Rule>, Error> {
     require(
         written.len() <= MAX_RULES,
         "rules",
@@ -87,18 +103,31 @@ pub(super) fn resolve(
             &entry.key("name"),
             "another rule has this name; choose a new one",
         )?;
-        let file = it.file.clone();
-        let rule = entry.rule(it)?;
-        rules.push(Rule {
-            rollout: file.map(|it| entry.rollout(it)).transpose()?,
-            ..rule
-        });
+        rules.push(resolve(&entry, it)?);
     }
     Ok(rules)
 }
 
+/// A file's `[[rules]]` as they are written, once they have been checked. The rest of it may need the service's secrets.
+pub fn read_rules(path: &Path) -> Result<Vec<Map<String, Value>>, Error> {
+    #[derive(Deserialize)]
+    struct File<T> {
+        #[serde(default = "Vec::new")]
+        rules: Vec<T>,
+    }
+    let table = read_table(path)?;
+    let written: File<Written> = serde_path_to_error::deserialize(table.clone())
+        .map_err(|error| Error::new(error.path(), explain(error.inner().message())))?;
+    resolve_each(written.rules, &Environment::default(), |entry, it| {
+        entry.rule(it)
+    })?;
+    Ok(File::deserialize(table)
+        .map_err(|error| Error::new("rules", error))?
+        .rules)
+}
+
 /// One that is only to be tested. It comes from a caller, so its `file` is not read.
-pub fn rule_on_trial(table: serde_json::Map<String, serde_json::Value>) -> Result<Rule, Error> {
+pub fn rule_on_trial(table: Map<String, Value>) -> Result<Rule, Error> {
     let written =
         serde_path_to_error::deserialize(table).map_err(|error| Error::new("rule", error))?;
     Entry {
@@ -290,7 +319,7 @@ impl Entry<'_> {
         }
     }
 
-    fn rollout(&self, path: PathBuf) -> Result<serde_json::Value, Error> {
+    fn rollout(&self, path: PathBuf) -> Result<Value, Error> {
         let fault = |problem: &dyn std::fmt::Display| Error::new(self.key("file"), problem);
         let table = read_table(&path).map_err(|error| fault(&error))?;
         if let Some(key) = ["kind", "dry_run"]

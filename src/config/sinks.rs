@@ -310,11 +310,18 @@ impl Entry<'_> {
 
     fn pagerduty(&self, mut it: Written) -> Result<PagerDuty, Error> {
         let routing_key = self.secret("routing_key", it.routing_key.take())?;
+        let alerts = it.alerts.take().map_or(vec![Alert::FailedApply], |it| it.0);
+        let change_events = it.change_events.is_some_and(|it| it.0);
+        require(
+            change_events || !alerts.is_empty(),
+            &self.key("alerts"),
+            "with none, and no `change_events`, the sink would send nothing",
+        )?;
         let fix = "give the integration key of an Events API v2 integration";
         Ok(PagerDuty {
             routing_key: routing_key.ok_or_else(|| Error::new(self.key("routing_key"), fix))?,
-            alerts: it.alerts.take().map_or(vec![Alert::FailedApply], |it| it.0),
-            change_events: it.change_events.is_some_and(|it| it.0),
+            alerts,
+            change_events,
             http: self.http(it)?,
         })
     }

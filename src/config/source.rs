@@ -160,7 +160,7 @@ fn set(table: &mut Table, key: &str, value: Value) {
 }
 
 /// Rewords serde's messages: it adds the fix, and drops the value, which may be a secret.
-fn explain(message: &str) -> String {
+pub(super) fn explain(message: &str) -> String {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match (message.split([':', '`']).next(), quoted.split_first()) {
         (Some(kind @ ("unknown field " | "unknown variant ")), Some((written, known))) => {

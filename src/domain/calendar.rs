@@ -21,7 +21,7 @@ pub fn parse_cron(text: &str) -> Result<Cron, &'static str> {
         .filter(|it| it.len() <= MAX_CRON_LENGTH)
         .and_then(|it| parser.parse(it).ok());
     let cron = cron.ok_or(
-        "write a cron expression of minute, hour, day, month and weekday, such as \"0 17 * * FRI\"",
+        "write a cron expression of minute (0-59), hour (0-23), day, month and weekday, such as \"0 17 * * FRI\"",
     )?;
     let first = cron.find_next_occurrence(
         &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC),

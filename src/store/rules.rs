@@ -2,13 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::{Reader, Result, Tx, expiring::document, sql::Sql};
+use super::{
+    Reader, Result, Tx,
+    expiring::document,
+    sql::{Sql, Value},
+};
 use crate::domain::{
     names::RuleName,
     rule::{Firing, Progress, Stage},
 };
 
-/// The firings that have yet to be decided.
+/// The firings that have yet to be decided, but for those whose run no longer waits.
 pub struct Pending {
     pub count: u64,
     pub first_at: Option<Timestamp>,
@@ -50,7 +54,9 @@ impl Reader {
 
     pub async fn pending_firings(&mut self, rule: &RuleName) -> Result<Pending> {
         let sql = Sql::new(
-            "SELECT COUNT(*) AS total, MIN(due_at) AS due_at FROM firings WHERE rule = ? AND decided_at IS NULL",
+            "SELECT COUNT(*) AS total, MIN(due_at) AS due_at FROM firings WHERE rule = ? AND decided_at IS NULL AND NOT EXISTS (
+                 SELECT 1 FROM runs WHERE runs.id = firings.run_id AND phase NOT IN ('needs_confirmation', 'needs_override')
+             )",
         );
         let row = self.fetch_one(sql.bind(rule.as_str())).await?;
         Ok(Pending {
@@ -128,15 +134,21 @@ impl Tx {
     /// Returns whether it is new.
     pub async fn add_firing(&mut self, firing: &Firing, until: Timestamp) -> Result<bool> {
         let sql = Sql::new("INSERT INTO firings VALUES").tuple([
-            firing.id.as_str().into(),
+            Value::from(firing.id.as_str()),
             until.into(),
             firing.rule.as_str().into(),
+            firing
+                .run
+                .as_ref()
+                .filter(|_| firing.action.is_on_a_run())
+                .map(|it| it.id.to_string())
+                .into(),
             (firing.stage != Stage::Done)
                 .then_some(firing.due_at)
                 .into(),
             firing.began_at.into(),
             firing.outcome.as_ref().map(|it| it.at).into(),
-            super::sql::Value::from(serde_json::to_string(firing)?),
+            serde_json::to_string(firing)?.into(),
         ]);
         Ok(self
             .count(sql.push("ON CONFLICT DO NOTHING RETURNING 1"))

@@ -31,10 +31,20 @@ async fn a_rule_is_tested_loaded_and_shown() {
         })
         .await;
     }
-    let page = rig.sign_in(ADMIN).await.get("/rules").await.text;
+    let visitor = rig.sign_in(ADMIN).await;
     assert!(
-        page.contains(&format!(r#"href="/runs/{run}""#)) && page.contains("It waits for an event."),
-        "{page}"
+        visitor
+            .get("/rules")
+            .await
+            .text
+            .contains(r#"href="/rules/safe""#)
+    );
+    assert!(
+        visitor
+            .get("/rules/safe")
+            .await
+            .text
+            .contains(&format!(r#"href="/runs/{run}""#))
     );
     assert_eq!(rig.run(old).await["needs_person"], true);
     assert!(
@@ -126,5 +136,25 @@ async fn a_rule_that_could_not_work_is_refused_with_its_key() {
         rig.set(&[("RULES", &format!("[{{ name = 'x', {keys} }}]"))]);
         let refusal = rig.spawn_service(&[]).finish().await.stderr;
         assert!(refusal.contains(words), "{keys}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_test_says_which_rule_is_wrong_and_what_it_could_not_find() {
+    let rig = Rig::start(&[]).await;
+    let other = "[[rules]]\nname = 'other'\non = 'runbell.run.applied'\nworkspaces = 'dev-*'\ntarget = 'acme/clustr'\ndo = 'apply'\n";
+    for (text, words) in [
+        (
+            format!("{SAFE}{}", other.replace("'apply'", "'aply'")),
+            "rules[1].do: `aply` is not a choice here; did you mean `apply`?",
+        ),
+        (SAFE.repeat(2), "rules[1].name: another rule"),
+        (other.to_owned(), "its target acme/clustr cannot be found"),
+        (other.to_owned(), "write `*/dev-*`"),
+        (SAFE.to_owned(), "no stored event"),
+    ] {
+        rig.write_settings(&text);
+        let said = rig.command(&["rules", "test", "runbell.toml"]).await.stderr;
+        assert!(said.contains(words), "{said}");
     }
 }

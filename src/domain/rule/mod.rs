@@ -14,7 +14,7 @@ pub use self::{
 use super::{
     access::{Method, Principal, Scope, Via},
     glob::{TypePattern, WorkspacePattern},
-    names::RuleName,
+    names::{RuleName, Workspace},
     operation::Confirm,
     plan::Guards,
     selector::{Selector, Variable},
@@ -154,6 +154,21 @@ impl Rule {
         Duration::from_secs(4000) / self.max_per_hour.max(1)
     }
 
+    /// Its targets, if it has some and none is a pattern.
+    pub fn named_targets(&self) -> Option<Vec<Workspace>> {
+        let name = |it: &WorkspacePattern| {
+            it.as_str()
+                .parse()
+                .ok()
+                .filter(|_| !it.as_str().contains('*'))
+        };
+        self.targets
+            .iter()
+            .map(name)
+            .collect::<Option<Vec<_>>>()
+            .filter(|it| !it.is_empty())
+    }
+
     /// Where it acts. It has no `if`.
     pub fn reach(&self) -> Selector {
         match self.action {
@@ -194,10 +209,9 @@ impl Rule {
     }
 
     pub fn needs_index(&self) -> bool {
-        let lists_workspaces = match self.targets.is_empty() {
-            true => self.schedule().is_some() && self.action != Action::Rollout,
-            false => self.targets.iter().any(|it| it.as_str().contains('*')),
-        };
+        let lists_workspaces = self.action.starts_an_operation()
+            && self.named_targets().is_none()
+            && (self.schedule().is_some() || !self.targets.is_empty());
         lists_workspaces
             || self.selector.goes_by_labels()
             || self.selector.uses(Variable::Workspace)

@@ -57,7 +57,8 @@ pub fn routes() -> Router<App> {
         .route("/stats", get(stats::page))
         .route("/rollouts", get(rollouts::list))
         .route("/rollouts/{id}", get(rollouts::page).post(rollouts::act))
-        .route("/rules", get(rules::page))
+        .route("/rules", get(rules::list))
+        .route("/rules/{name}", get(rules::page))
         .route("/sinks", get(sinks::list))
         .route("/sinks/{name}", get(sinks::page).post(sinks::act))
         .route(

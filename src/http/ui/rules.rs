@@ -4,17 +4,18 @@ use axum::extract::State;
 use maud::{Markup, html};
 
 use super::{
-    frame::{Answer, Page, Tab, sentence},
-    parts::{Tone, ago, badge, nothing, number, page_of, panel},
+    frame::{Answer, Page, Shown, Tab},
+    parts::{Tone, ago, badge, nothing, number, page_of, panel, words},
     session::Visitor,
 };
 use crate::{
-    api::{Firing, Rule},
+    api::{Firing, Rule, RuleName},
     domain::access::rights::ReadAll,
-    http::App,
+    http::{App, extract::Id},
+    runtime::Error,
 };
 
-pub async fn page(State(app): State<App>, visitor: Visitor) -> Answer {
+pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
     let rules = app
         .services
         .rules
@@ -23,40 +24,87 @@ pub async fn page(State(app): State<App>, visitor: Visitor) -> Answer {
         .rules;
     let content = html! {
         div.title { h1 { "Rules" } }
-        @if rules.is_empty() {
-            section.card aria-label="Rules" {
+        section.card #rules data-live aria-label="Rules" {
+            @if rules.is_empty() {
                 p.nothing { "A rule confirms, discards or starts runs, on an event or on a schedule. Add one under " code { "[[rules]]" } " in the settings, and reload." }
             }
+            ul.rows {
+                @for rule in &rules {
+                    li { a.row href={ "/rules/" (rule.name) } {
+                        strong { (rule.name) }
+                        span.what.whole { (words(rule.action)) ", next " (next(rule)) }
+                        span.badges {
+                            @match rule.recent.first() {
+                                Some(last) => (result(last)),
+                                None if rule.dry_run => (badge(Tone::Idle, "dry run")),
+                                None => {}
+                            }
+                        }
+                        @match rule.recent.first() { Some(last) => (ago(last.at)), None => span.aside { "not yet" } }
+                    } }
+                }
+            }
         }
-        @for rule in &rules { (card(rule)) }
     };
     Page::new("Rules", Tab::Rules, "/rules").show(&visitor, content)
 }
 
-fn card(rule: &Rule) -> Markup {
-    let heading = html! { (rule.name) @if rule.dry_run { " " (badge(Tone::Idle, "dry run")) } };
-    let content = html! {
-        p { (sentence(&rule.summary)) }
-        p {
-            @match rule.next_at {
-                Some(next) => { "It fires next at " time datetime=(format!("{next:.0}")) { (next.strftime("%Y-%m-%d %H:%M UTC")) } ". " }
-                None => "It waits for an event. ",
-            }
-            @if rule.pending > 0 { (number(rule.pending)) " waiting for their time. " }
-            (number(rule.last_hour)) " in the last hour, of at most " (number(rule.max_per_hour)) "."
+pub async fn page(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(Id(name)): Shown<Id<RuleName>>,
+) -> Answer {
+    let rules = app
+        .services
+        .rules
+        .list(&visitor.permit(ReadAll)?)
+        .await?
+        .rules;
+    let rule = rules
+        .into_iter()
+        .find(|it| it.name == name)
+        .ok_or_else(|| Error::NotFound(format!("there is no rule {name}")))?;
+    let settings = html! {
+        dl {
+            dt { "Does" } dd { code { (rule.summary) } }
+            dt { "Fires next" } dd { (next(&rule)) }
+            dt { "Pending" } dd { (number(rule.pending)) }
+            dt { "Last hour" } dd { (number(rule.last_hour)) " of at most " (number(rule.max_per_hour)) " firings" }
         }
+    };
+    let firings = html! {
         @if rule.recent.is_empty() { (nothing("It has done nothing yet.")) }
         ul.rows { @for firing in &rule.recent { li { (row(firing)) } } }
     };
-    panel(&format!("rule-{}", rule.name), heading, content)
+    let content = html! {
+        div.title { h1 { (name) } @if rule.dry_run { (badge(Tone::Idle, "dry run")) } }
+        div.stack {
+            (panel("rule", html! { "Rule" }, settings))
+            (panel("firings", html! { "Recent firings" }, firings))
+        }
+    };
+    Page::new(&name, Tab::Rules, format!("/rules/{name}")).show(&visitor, content)
 }
 
-fn row(it: &Firing) -> Markup {
+fn next(rule: &Rule) -> Markup {
+    html! {
+        @match rule.next_at {
+            Some(time) => time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC")) },
+            None => "on an event",
+        }
+    }
+}
+
+fn result(it: &Firing) -> Markup {
     let tone = match (it.refused, it.dry_run) {
         (true, _) => Tone::Bad,
         (false, true) => Tone::Idle,
         (false, false) => Tone::Good,
     };
+    badge(tone, it.result())
+}
+
+fn row(it: &Firing) -> Markup {
     let link = match (&it.rollout, &it.run) {
         (Some(rollout), _) => Some(format!("/rollouts/{rollout}")),
         (None, Some(run)) if it.operation.is_none() => Some(format!("/runs/{run}")),
@@ -66,7 +114,7 @@ fn row(it: &Firing) -> Markup {
         a.row href=[link] {
             strong { @match &it.workspace { Some(workspace) => (workspace), None => (it.action) } }
             span.what.whole { bdi { (it.detail) } " · " (it.cause) }
-            span.badges { (badge(tone, it.result())) }
+            span.badges { (result(it)) }
             (ago(it.at))
         }
     }

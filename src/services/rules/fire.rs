@@ -24,6 +24,7 @@ use crate::{
         operation::State,
         rule::{Action, Firing, MAX_DELAY, Outcome, Rule, Stage},
         selector::{Selector, Verdict},
+        text::counted,
         time::{Span, TimeExt, doubled},
     },
     runtime::{Error, IdempotencyKey, Result, UnitOfWork},
@@ -85,6 +86,12 @@ impl Rules {
         match acted {
             Ok(outcome) => conclude(&mut work, rule, &mut firing, outcome).await?,
             Err(error) if is_internal(&error) => return Err(error),
+            // Somebody else has decided first.
+            Err(Error::Refused(Refusal::NotAllowed(_)))
+                if !still_waits(&mut work, &firing).await? =>
+            {
+                work.tx.remove_firing(&firing.id).await?
+            }
             Err(error) if may_pass(&error) => {
                 tracing::warn!(rule = %rule.name, %error, "a rule cannot reach TFE; it will try again");
                 firing.failures += u32::from(matches!(error, Error::Refused(_)));
@@ -232,6 +239,16 @@ impl Rules {
     }
 }
 
+async fn still_waits(work: &mut UnitOfWork<'_>, firing: &Firing) -> Result<bool> {
+    let Some(seen) = &firing.run else {
+        return Ok(false);
+    };
+    Ok(work
+        .run(&seen.id)
+        .await?
+        .is_some_and(|it| it.status == seen.status && it.needs_person() && !it.is_lost()))
+}
+
 fn may_pass(error: &Error) -> bool {
     match error {
         Error::Tfe(error) => error.is_transient(),
@@ -294,8 +311,8 @@ async fn decide(work: &mut UnitOfWork<'_>, rule: &Rule, firing: &mut Firing) -> 
         Outcome::refused("its `if` has changed since the cause passed it")
     } else if is_too_fast {
         Outcome::refused(format_args!(
-            "it has fired {} times in the last hour, which is its `max_per_hour`",
-            rule.max_per_hour
+            "it has tried to act {} in the last hour, which is its `max_per_hour`",
+            counted(rule.max_per_hour as usize, "time")
         ))
     } else {
         firing.began_at = Some(work.now);

@@ -9,7 +9,7 @@ use crate::{
     domain::{
         delivery::place_of,
         event::EventType,
-        names::{RuleName, RunId, Workspace},
+        names::{RuleName, RunId},
         rule::{Action, Cause, Firing, MAX_DELAY, Rule, SeenRun},
         selector::{Condition, Place, Subject, Variable, Verdict, WorkspaceFilter},
         time::TimeExt,
@@ -189,17 +189,7 @@ impl Rules {
 
     /// Its targets, or else all that its selector covers but for the `if`.
     pub(super) async fn workspaces_of(&self, rule: &Rule) -> Result<Vec<Place>> {
-        let names: Option<Vec<Workspace>> = rule
-            .targets
-            .iter()
-            .map(|it| {
-                it.as_str()
-                    .parse()
-                    .ok()
-                    .filter(|_| !it.as_str().contains('*'))
-            })
-            .collect();
-        if let Some(names) = names.filter(|it| !it.is_empty()) {
+        if let Some(names) = rule.named_targets() {
             return Ok(names.into_iter().map(Place::from).collect());
         }
         self.access.require_index().await?;

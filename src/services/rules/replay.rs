@@ -2,12 +2,17 @@
 //!
 //! Runs' moves and reports are made afresh from their timelines: imported runs have no events, and most runs no report.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::value::to_raw_value;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{HOUR, Rules, is_internal, judge::Candidate};
 use crate::{
@@ -15,7 +20,7 @@ use crate::{
     domain::{
         access::{Permit, rights::Administer},
         event::{Cursor, EventType},
-        names::RunId,
+        names::{RunId, WorkspaceRef},
         report::Milestone,
         rule::{Action, Firing, Outcome, Rule},
         run::{Run, Step},
@@ -34,6 +39,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_FIRINGS: usize = 50_000;
 const MAX_LISTED: usize = 1000;
+const MAX_LOOKUPS: usize = 20;
 const PAGE: usize = 200;
 const CONCURRENCY: usize = 4;
 
@@ -45,6 +51,8 @@ struct Trial<'a> {
     /// Each with where its run stands now.
     firings: Vec<(Firing, Option<Phase>)>,
     warnings: Vec<String>,
+    /// Events that the selector has been asked about.
+    candidates: AtomicUsize,
 }
 
 impl Rules {
@@ -64,7 +72,9 @@ impl Rules {
             deadline: Instant::now() + TIME_LIMIT,
             firings: Vec::new(),
             warnings: Vec::new(),
+            candidates: AtomicUsize::new(0),
         };
+        trial.check_names().await?;
         let next = Vec::from_iter(
             rule.schedule()
                 .into_iter()
@@ -89,6 +99,46 @@ impl Rules {
 impl Trial<'_> {
     fn is_over(&self) -> bool {
         Instant::now() > self.deadline || self.firings.len() > MAX_FIRINGS
+    }
+
+    /// A slip in one of these would look like a rule that works.
+    async fn check_names(&mut self) -> Result<()> {
+        let rule = self.rule;
+        for pattern in rule
+            .selector
+            .workspaces
+            .iter()
+            .chain(&rule.targets)
+            .filter(|it| it.lacks_organization())
+        {
+            self.warnings.push(format!("`{pattern}` is matched against organization/name; for workspaces of that name write `*/{pattern}`"));
+        }
+        for name in rule
+            .named_targets()
+            .unwrap_or_default()
+            .into_iter()
+            .take(MAX_LOOKUPS)
+        {
+            let (principal, target) = (rule.principal(), WorkspaceRef::Name(name));
+            match Box::pin(timeout_at(
+                self.deadline,
+                self.service.operations.find_workspace(&principal, &target),
+            ))
+            .await
+            {
+                Ok(Err(error)) if is_internal(&error) => return Err(error),
+                Ok(Err(error)) => self
+                    .warnings
+                    .push(format!("its target {target} cannot be found: {error}")),
+                Ok(Ok(_)) | Err(_) => {}
+            }
+        }
+        if rule.action == Action::Rollout {
+            self.warnings.push(
+                "its `file` was not read; `runbell rollout apply --dry-run` tries that".to_owned(),
+            );
+        }
+        Ok(())
     }
 
     async fn replay_runs(&mut self) -> Result<()> {
@@ -211,6 +261,7 @@ impl Trial<'_> {
         let Some(mut it) = Candidate::of(self.rule, event) else {
             return Ok(Vec::new());
         };
+        self.candidates.fetch_add(1, Ordering::Relaxed);
         if it.event.is_report()
             && self
                 .rule
@@ -296,6 +347,7 @@ impl Trial<'_> {
                             None => Ok(None),
                         }
                     };
+                    self.candidates.fetch_add(1, Ordering::Relaxed);
                     let found = service.judge(rule, &it, Box::pin(report)).await?;
                     self.firings.extend(
                         found
@@ -337,9 +389,19 @@ impl Trial<'_> {
         {
             self.warnings.push("policies and freezes are not replayed; the live rule confirms nothing that they hold".to_owned());
         }
+        if self.firings.is_empty() && next.is_empty() {
+            self.warnings.push(match self.candidates.into_inner() {
+                0 => "no stored event is of its type, in its workspaces and fit for its action"
+                    .to_owned(),
+                count => format!(
+                    "of {} that it looked at, it chose none",
+                    counted(count, "event")
+                ),
+            });
+        }
         let mut summary = match next.first() {
             Some(time) => format!(
-                "would have {} at {time:.0}, its next time",
+                "would have {} if it were {time:.0}, its next time",
                 rule.action.done_to(fired.len())
             ),
             None => format!(

@@ -448,6 +448,17 @@ fn describe(context: &Context, news: &News<'_>, what: &str, found: Option<&Findi
         );
     } else if let Some(notice) = news.event.data_as::<WorkspaceNotice>() {
         content.detail("message", notice.message);
+        content.link(
+            "The workspace in runbell",
+            context
+                .runtime
+                .interests()
+                .link(format_args!("workspaces/{workspace}")),
+        );
+        content.detail(
+            "assessment",
+            notice.assessment.as_ref().and_then(|it| it.id.as_ref()),
+        );
         content.detail(
             "resources_drifted",
             notice.assessment.and_then(|it| it.resources_drifted),

@@ -5,11 +5,12 @@ CREATE TABLE rules (
     state      TEXT NOT NULL
 );
 
--- What rules have done or are about to do. `due_at` is null once nothing is left to do.
+-- What rules have done or are about to do. `due_at` is null once nothing is left to do. `run_id` is the run that it acts on.
 CREATE TABLE firings (
     id         TEXT PRIMARY KEY,
     expires_at BIGINT NOT NULL,
     rule       TEXT NOT NULL,
+    run_id     TEXT,
     due_at     BIGINT,
     began_at   BIGINT,
     decided_at BIGINT,

@@ -234,6 +234,7 @@ async fn an_old_plan_gets_a_reminder_is_discarded_and_is_planned_again_once() {
         sleep(5 * MINUTE).await;
     };
     sleep(2 * MINUTE).await;
+    assert_eq!(rig.get("/v1/rules").await["rules"][1]["pending"], 1);
     pass(&mut rig, 6 * DAY - 30 * MINUTE).await;
     rig.assert_firings("fired", &[]).await;
     pass(&mut rig, 30 * MINUTE).await;
@@ -647,4 +648,15 @@ async fn a_schedule_that_catches_up_keeps_its_rate_and_skips_no_workspace() {
     assert_eq!(rig.firings("fired").await.len(), 10);
     sleep(120 * MINUTE).await;
     rig.assert_firings("fired", &["would refresh"; 20]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_says_nothing_if_a_person_was_first() {
+    let rig = Rig::ruled_by(&[recipe("expire").replace("7d", "6m")]).await;
+    let (run, _) = rig.fate_of(WEB, RunSpec::default()).await;
+    rig.sim.unset_webhook();
+    rig.sim.confirm(run).unwrap();
+    sleep(5 * MINUTE).await;
+    assert_eq!(rig.get("/v1/rules").await["rules"][0]["recent"], json!([]));
+    assert_eq!(rig.status_of(run), Status::Applied);
 }
