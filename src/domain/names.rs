@@ -120,11 +120,11 @@ checked_string!(
 );
 checked_string!(
     /// A rule's name in the settings.
-    RuleName, "a rule's name: letters, digits, - and _", is_id
+    RuleName, "a rule's name: ASCII letters, digits, - and _", is_id
 );
 checked_string!(
     /// A sink's name in the settings.
-    SinkName, "a sink's name: letters, digits, - and _", is_id
+    SinkName, "a sink's name: ASCII letters, digits, - and _", is_id
 );
 checked_string!(
     /// Slack's id of a channel, a user or a user group.

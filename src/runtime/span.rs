@@ -8,7 +8,7 @@ use tracing::{
 };
 
 use crate::{
-    domain::names::{OperationId, RolloutId, RunId, Workspace},
+    domain::names::{OperationId, RolloutId, RuleName, RunId, Workspace},
     store::Job,
 };
 
@@ -66,6 +66,11 @@ pub fn of_job(job: &Job) -> Span {
         Some(job.subject()).filter(|it| !it.is_empty()).map(display),
     );
     span
+}
+
+/// A rule's job lasts as long as the process, so its own span would gather the fields of every firing.
+pub fn of_firing(rule: &RuleName) -> Span {
+    span!("firing", %rule)
 }
 
 /// For one of the many reads that a lane makes at once.

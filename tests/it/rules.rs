@@ -31,6 +31,9 @@ async fn a_rule_is_tested_loaded_and_shown() {
         })
         .await;
     }
+    let line = rig.service().until_logged("a rule has decided").await;
+    let span = &serde_json::from_str::<serde_json::Value>(&line).unwrap()["span"];
+    assert_eq!([&span["name"], &span["workspace"]], ["firing", WEB]);
     let visitor = rig.sign_in(ADMIN).await;
     assert!(
         visitor
@@ -152,6 +155,7 @@ async fn a_test_says_which_rule_is_wrong_and_what_it_could_not_find() {
         (other.to_owned(), "its target acme/clustr cannot be found"),
         (other.to_owned(), "write `*/dev-*`"),
         (SAFE.to_owned(), "no stored event"),
+        (format!("{SAFE}after = '7d'\n"), "as long as its `after`"),
     ] {
         rig.write_settings(&text);
         let said = rig.command(&["rules", "test", "runbell.toml"]).await.stderr;

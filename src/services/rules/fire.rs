@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::sleep;
+use tracing::Instrument;
 
 use super::{HOUR, Rules, add, announce, is_internal, judge::refusal, rollout_request, update};
 use crate::{
@@ -27,7 +28,7 @@ use crate::{
         text::counted,
         time::{Span, TimeExt, doubled},
     },
-    runtime::{Error, IdempotencyKey, Result, UnitOfWork},
+    runtime::{Error, IdempotencyKey, Result, UnitOfWork, span},
     store::{Lease, OperationFilter},
 };
 
@@ -54,7 +55,10 @@ impl Rules {
             .await?
         {
             match due {
-                Some(it) => firing.push(self.fire(rule, it, lease)),
+                Some(it) => firing.push(
+                    self.fire(rule, it, lease)
+                        .instrument(span::of_firing(&rule.name)),
+                ),
                 None => {
                     let mut work = self.runtime.begin_holding(lease).await?;
                     work.tx.remove_firing(&id).await?;
@@ -93,7 +97,7 @@ impl Rules {
                 work.tx.remove_firing(&firing.id).await?
             }
             Err(error) if may_pass(&error) => {
-                tracing::warn!(rule = %rule.name, %error, "a rule cannot reach TFE; it will try again");
+                tracing::warn!(%error, "a rule cannot reach TFE; it will try again");
                 firing.failures += u32::from(matches!(error, Error::Refused(_)));
                 firing.due_at = work
                     .now

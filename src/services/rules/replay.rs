@@ -391,6 +391,9 @@ impl Trial<'_> {
         }
         if self.firings.is_empty() && next.is_empty() {
             self.warnings.push(match self.candidates.into_inner() {
+                0 if self.rule.after.is_some() => {
+                    "nothing that it is about has waited as long as its `after`".to_owned()
+                }
                 0 => "no stored event is of its type, in its workspaces and fit for its action"
                     .to_owned(),
                 count => format!(
