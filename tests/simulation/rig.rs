@@ -30,7 +30,7 @@ use super::{
     cluster::{Cluster, Launch, request},
     log,
 };
-use crate::sim::{Options, RateLimits, Sim};
+use crate::sim::{Action, Options, RateLimits, RunId, Sim};
 
 /// Of virtual time. Only a failing test waits this long.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -123,6 +123,12 @@ impl Rig {
 
     pub async fn until_logged(&self, text: &str) {
         eventually(text, async || log::text().contains(text)).await;
+    }
+
+    /// The comment with which the run was confirmed in TFE.
+    pub fn confirmation_of(&self, run: RunId) -> String {
+        let run = self.sim.run(run).unwrap();
+        run.event(Action::Confirm).unwrap().comment.clone().unwrap()
     }
 
     pub async fn get_as(&self, token: &str, path: &str) -> Reply {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runbell::sim::{Action, Check, Commit, Effect, Failure, Fault, Requests, RunSpec, Status};
+use runbell::sim::{Check, Commit, Effect, Failure, Fault, Requests, RunSpec, Status};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -50,15 +50,7 @@ async fn two_distinct_people_confirm_a_run_and_tfe_is_asked_once() {
     let applied = rig.until_phase(run, "applied").await;
     assert_eq!(applied["approvals"]["have"], 2);
     assert_eq!(rig.posts_to(APPLY), 1);
-    let comment = rig
-        .sim
-        .run(run)
-        .unwrap()
-        .event(Action::Confirm)
-        .unwrap()
-        .comment
-        .clone()
-        .unwrap();
+    let comment = rig.confirmation_of(run);
     assert!(
         comment.contains(&format!("2 of 2 approvals (dev-2 and {winner})")),
         "{comment}"
@@ -360,15 +352,7 @@ async fn breaking_glass_takes_its_own_scope_and_a_reason_and_is_announced() {
         (&events[0]["type"], &events[0]["data"]["action"]["comment"]),
         (&json!("runbell.policy.break_glass"), &json!("INC-7"))
     );
-    let comment = rig
-        .sim
-        .run(run)
-        .unwrap()
-        .event(Action::Confirm)
-        .unwrap()
-        .comment
-        .clone()
-        .unwrap();
+    let comment = rig.confirmation_of(run);
     assert!(comment.contains("BREAKING GLASS: INC-7"), "{comment}");
 }
 
