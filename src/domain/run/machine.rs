@@ -186,7 +186,10 @@ impl Machine<'_> {
             status: request.status.clone(),
             phase,
             is_final: false,
-            at: self.run.furthest.at.max(request.facts.created_at),
+            at: match self.run.version {
+                0 => request.facts.created_at,
+                _ => self.run.furthest.at,
+            },
         };
         self.run.facts.complete_from(request.facts);
         self.run.commit = self.run.commit.take().or(commit);

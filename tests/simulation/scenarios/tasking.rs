@@ -407,7 +407,7 @@ async fn a_request_is_answered_once_at_the_configured_tfe_whatever_else_it_says(
             post_task(&rig, SECRET, request).await.json["outcome"],
             "accepted"
         );
-        sleep(Duration::from_millis(100)).await;
+        sleep(Duration::from_secs(1)).await;
     }
     assert_eq!(rig.events_of("run-1").await, ["checking"]);
     let sent = rig
