@@ -12,7 +12,6 @@ use crate::{
     api::{Firing, Rule, RuleName},
     domain::access::rights::ReadAll,
     http::{App, extract::Id},
-    runtime::Error,
 };
 
 pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
@@ -54,16 +53,8 @@ pub async fn page(
     visitor: Visitor,
     Shown(Id(name)): Shown<Id<RuleName>>,
 ) -> Answer {
-    let rules = app
-        .services
-        .rules
-        .list(&visitor.permit(ReadAll)?)
-        .await?
-        .rules;
-    let rule = rules
-        .into_iter()
-        .find(|it| it.name == name)
-        .ok_or_else(|| Error::NotFound(format!("there is no rule {name}")))?;
+    let permit = visitor.permit(ReadAll)?;
+    let rule = app.services.rules.get(&permit, &name).await?;
     let settings = html! {
         dl {
             dt { "Does" } dd { code { (rule.summary) } }

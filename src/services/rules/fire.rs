@@ -271,12 +271,7 @@ async fn decide(work: &mut UnitOfWork<'_>, rule: &Rule, firing: &mut Firing) -> 
         .as_ref()
         .is_some_and(|seen| run.as_ref().is_none_or(|it| it.status != seen.status));
     let is_moot = match rule.action.is_on_a_run() {
-        true => {
-            has_moved
-                || !run
-                    .as_ref()
-                    .is_some_and(|it| it.needs_person() && !it.is_lost())
-        }
+        true => !still_waits(work, firing).await?,
         false => has_moved && rule.after.is_some(),
     };
     // The settings may have changed while it waited.

@@ -121,30 +121,45 @@ impl Rules {
 
     pub async fn list(&self, _: &Permit<ReadAll>) -> Result<api::Rules> {
         let (current, mut rules) = (self.current.borrow().clone(), Vec::new());
-        let (mut reader, now) = (self.runtime.store.read(), self.runtime.now());
         for rule in current {
-            let pending = reader.pending_firings(&rule.name).await?;
-            let scheduled = rule.schedule().and_then(|it| it.after(now).next());
-            rules.push(api::Rule {
-                name: rule.name.clone(),
-                action: rule.action.into(),
-                summary: rule.to_string(),
-                dry_run: rule.dry_run,
-                next_at: pending.first_at.into_iter().chain(scheduled).min(),
-                pending: pending.count,
-                last_hour: reader
-                    .count_firings_begun(&rule.name, now.minus(HOUR))
-                    .await?,
-                max_per_hour: rule.max_per_hour,
-                recent: reader
-                    .recent_firings(&rule.name, RECENT)
-                    .await?
-                    .iter()
-                    .filter_map(api::Firing::of)
-                    .collect(),
-            });
+            rules.push(self.describe(&rule).await?);
         }
         Ok(api::Rules { rules })
+    }
+
+    pub async fn get(&self, _: &Permit<ReadAll>, name: &RuleName) -> Result<api::Rule> {
+        let rule = self
+            .current
+            .borrow()
+            .iter()
+            .find(|it| it.name == *name)
+            .cloned();
+        let rule = rule.ok_or_else(|| Error::NotFound(format!("there is no rule {name}")))?;
+        self.describe(&rule).await
+    }
+
+    async fn describe(&self, rule: &Rule) -> Result<api::Rule> {
+        let (mut reader, now) = (self.runtime.store.read(), self.runtime.now());
+        let pending = reader.pending_firings(&rule.name).await?;
+        let scheduled = rule.schedule().and_then(|it| it.after(now).next());
+        Ok(api::Rule {
+            name: rule.name.clone(),
+            action: rule.action.into(),
+            summary: rule.to_string(),
+            dry_run: rule.dry_run,
+            next_at: pending.first_at.into_iter().chain(scheduled).min(),
+            pending: pending.count,
+            last_hour: reader
+                .count_firings_begun(&rule.name, now.minus(HOUR))
+                .await?,
+            max_per_hour: rule.max_per_hour,
+            recent: reader
+                .recent_firings(&rule.name, RECENT)
+                .await?
+                .iter()
+                .filter_map(api::Firing::of)
+                .collect(),
+        })
     }
 
     /// A rule's job. It starts again at each reload.

@@ -274,11 +274,7 @@ async fn a_schedule_that_catches_up_keeps_its_rate_and_skips_no_workspace() {
     let mut rig = Rig::prepare(&[("RULES", &rules)]).await;
     (0..20).for_each(|number| _ = rig.sim.add_workspace("acme", &format!("prod-{number}")));
     rig.serve().await;
-    let next: Timestamp = rig.get("/v1/rules").await["rules"][0]["next_at"]
-        .as_str()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let next = rig.next_firing().await;
     rig.kill().await;
     sleep(
         next.plus(50 * MINUTE)

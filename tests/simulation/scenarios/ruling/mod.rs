@@ -83,6 +83,16 @@ impl Rig {
         (run, self.status_of(run))
     }
 
+    /// Of the first rule.
+    async fn next_firing(&self) -> Timestamp {
+        let rules = self.get("/v1/rules").await;
+        rules["rules"][0]["next_at"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
     fn status_of(&self, run: RunId) -> Status {
         self.sim.run(run).unwrap().status()
     }

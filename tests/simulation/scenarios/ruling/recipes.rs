@@ -159,11 +159,7 @@ async fn a_scheduled_check_raises_drift_and_a_clean_one_clears_it() {
     rig.serve().await;
     let mut rounds = Vec::new();
     for _ in 0..2 {
-        let next: Timestamp = rig.get("/v1/rules").await["rules"][0]["next_at"]
-            .as_str()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let next = rig.next_firing().await;
         rig.kill().await;
         sleep(next.minus(MINUTE).elapsed_since(rig.cluster.clock.now())).await;
         rig.serve().await;
@@ -241,11 +237,7 @@ async fn a_scheduled_rollout_starts_once_and_waits_for_the_one_before() {
     rig.serve().await;
     // Each is the time past the next night at which the service comes back.
     for late in [MINUTE, MINUTE, 3 * DAY + 120 * MINUTE] {
-        let next: Timestamp = rig.get("/v1/rules").await["rules"][0]["next_at"]
-            .as_str()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let next = rig.next_firing().await;
         rig.kill().await;
         sleep(next.plus(late).elapsed_since(rig.cluster.clock.now())).await;
         rig.serve().await;
