@@ -11,10 +11,11 @@ extern crate self as runbell;
 mod api;
 mod app;
 mod cli;
+mod client;
 mod config;
 mod domain;
-
 mod http;
+mod provider;
 mod runtime;
 mod services;
 #[doc(hidden)]

@@ -143,6 +143,8 @@ mirror! {
         PreApply,
         Start,
         Resume,
+        Release,
+        ReadSecrets,
         Upload,
         Freeze,
         LiftFreeze,

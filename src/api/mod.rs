@@ -11,6 +11,7 @@ mod fleet;
 mod mirror;
 mod operation;
 mod operation_request;
+mod output;
 mod plan;
 mod policy;
 mod problem;
@@ -27,8 +28,8 @@ mod webhook;
 
 pub use self::{
     action::*, audit::*, backfill::*, checks::*, commit::*, details::*, event::*, fleet::*,
-    mirror::Convert, operation::*, operation_request::*, plan::*, policy::*, problem::*, query::*,
-    report::*, rollout::*, rule::*, run::*, sink::*, stats::*, token::*, webhook::*,
+    mirror::Convert, operation::*, operation_request::*, output::*, plan::*, policy::*, problem::*,
+    query::*, report::*, rollout::*, rule::*, run::*, sink::*, stats::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     event::Cursor,
@@ -39,6 +40,7 @@ pub use crate::domain::{
         RunId, SinkName, Workspace, WorkspaceId, WorkspaceRef, is_loopback, keeps_secrets,
     },
     operation::Outputs,
+    output::Type,
     page::PageStart,
     plan::Money,
     resources::AddressPattern,

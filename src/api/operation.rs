@@ -27,6 +27,9 @@ pub struct Operation {
     pub held_because: Option<String>,
     pub revision: Option<String>,
     pub message: Option<String>,
+    /// Only if the request had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     pub state: State,
     #[serde(rename = "final")]
     pub is_final: bool,
@@ -73,6 +76,7 @@ impl Operation {
             held_because: it.held,
             revision: it.spec.revision,
             message: it.spec.message,
+            reference: it.spec.reference,
             state: it.state.into(),
             is_final: it.state.is_final(),
             reason: it.reason.map(Into::into),
@@ -151,6 +155,16 @@ pub struct OperationWaitQuery {
     /// Also answer as soon as `version` exceeds this, for a caller that shows progress.
     #[param(maximum = 4294967295_u32)]
     pub after_version: Option<u32>,
+}
+
+impl OperationWaitQuery {
+    /// For whatever happens next.
+    pub fn after(version: u32) -> Self {
+        Self {
+            after_version: Some(version),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

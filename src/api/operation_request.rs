@@ -36,6 +36,9 @@ pub struct OperationRequest {
     /// Run even if the revision is applied, but join if it is under way.
     pub reapply: bool,
     pub message: Option<String>,
+    /// The caller's own name for the request, by which it can find it again in a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     pub targets: Vec<String>,
     pub replace: Vec<String>,
     /// Any JSON values. Needs the `configure` scope.
@@ -84,6 +87,7 @@ impl OperationRequest {
             revision: given(it.revision),
             reapply: it.reapply,
             message: given(it.message),
+            reference: given(it.reference),
             targets: it.targets,
             replace: it.replace,
             variables: it.variables,
@@ -122,6 +126,7 @@ fn fault(spec: &Spec) -> Option<&'static str> {
     [
         (spec.revision.is_some() && spec.kind != Kind::Apply, "revision: only an apply takes one"),
         (spec.revision.as_deref().is_some_and(|it| !is_word(it)), "revision: keep it to one line of at most 255 bytes"),
+        (spec.reference.as_deref().is_some_and(|it| !is_word(it)), "reference: keep it to one line of at most 255 bytes"),
         (spec.message.as_ref().is_some_and(|it| it.len() > MAX_MESSAGE_LENGTH), "message: keep it within 10,000 bytes"),
         (spec.refresh_only && !(spec.is_plan_only() && spec.replace.is_empty()), "refresh_only: only a speculative plan that replaces nothing takes it; to update the state, use the kind `refresh`"),
         (has_blank(&spec.targets), "targets: an address is empty"),

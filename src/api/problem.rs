@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub const NO_SUCH_ROUTE: &str =
+    "no such route; webhooks go to /hooks/tfe, and /openapi.json lists the rest";
+
 /// An error, sent as `application/problem+json`.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Problem {

@@ -91,6 +91,20 @@ impl StepRequest {
 }
 
 impl RolloutRequest {
+    /// Leaves every confirmation to a person.
+    pub fn confirm_by_hand(&mut self) {
+        let steps = self.steps.iter_mut().map(|step| &mut step.options);
+        for options in steps.chain([&mut self.options]) {
+            options.remove("confirm");
+        }
+    }
+
+    /// The start of a text that every step gets by default.
+    pub fn default_text(&self, option: &str) -> Option<String> {
+        let text = self.options.get(option)?.as_str()?.trim();
+        (!text.is_empty()).then(|| super::text::cut(text, 255))
+    }
+
     /// Whether the options that every step gets can be read.
     pub fn check_defaults(&self) -> Result<(), String> {
         read_options(Map::from_iter(self.options.clone()), &ROLLOUT_FIELDS).map(drop)
@@ -176,6 +190,12 @@ pub struct Rollout {
     pub is_final: bool,
     pub max_parallel: u32,
     pub max_failures: Option<u32>,
+    /// The start of the message that the request gave for all steps, if it gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The same for its `reference`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// How many steps are in each state that any is in.
     pub counts: BTreeMap<StepState, usize>,
     /// By wave. Empty in a list, and in the events of a rollout of more than 50 while it runs.
@@ -203,6 +223,12 @@ pub struct RolloutStep {
 }
 
 impl Rollout {
+    /// As in "2 running, 5 succeeded".
+    pub fn tally(&self) -> String {
+        let counts = self.counts.iter();
+        Vec::from_iter(counts.map(|(state, count)| format!("{count} {state}"))).join(", ")
+    }
+
     pub fn summary(it: &rollout::Head) -> Self {
         let counts = it
             .counts
@@ -215,6 +241,8 @@ impl Rollout {
             is_final: it.state.is_final(),
             max_parallel: it.max_parallel,
             max_failures: it.max_failures,
+            message: it.message.clone(),
+            reference: it.reference.clone(),
             counts: counts.collect(),
             steps: Vec::new(),
             created_by: it.created_by.clone(),

@@ -161,6 +161,8 @@ mirror! {
         Destroy,
         Configure,
         Audit,
+        /// Reading the values of sensitive outputs.
+        Secrets,
         /// Confirming in spite of the policies and freezes.
         BreakGlass,
         /// Includes every other scope but `break_glass`.

@@ -33,6 +33,7 @@ use crate::{
         feed::Feed,
         housekeeping::Housekeeping,
         operations::{MAX_LARGE_READS, Operations},
+        outputs::Outputs,
         overview::Overview,
         policies::Policies,
         reconciler::Reconciler,
@@ -147,6 +148,13 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
         allow_uploads_to_vcs: settings.allow_uploads_to_vcs,
         large_reads: Semaphore::new(MAX_LARGE_READS),
     });
+    let overview = Arc::new(Overview {
+        runtime: runtime.clone(),
+        access: access.clone(),
+        tracking: tracking.clone(),
+        reports: reports.clone(),
+        hook: super::outside::hook(settings).ok(),
+    });
     let context = Context {
         runtime: runtime.clone(),
         tracking: tracking.clone(),
@@ -173,13 +181,12 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
             testing: Default::default(),
         },
         sign_ins: SignIns::new(runtime.clone(), access.clone(), audit.clone()),
-        overview: Overview {
+        outputs: Outputs {
             runtime: runtime.clone(),
-            access: access.clone(),
-            tracking: tracking.clone(),
-            reports: reports.clone(),
-            hook: super::outside::hook(settings).ok(),
+            operations: operations.clone(),
+            overview: overview.clone(),
         },
+        overview,
         backfills: Backfills {
             runtime: runtime.clone(),
             access: access.clone(),

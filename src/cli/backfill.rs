@@ -57,7 +57,7 @@ pub async fn run(
         bar.set_position(percent);
         bar.set_message(words);
         tokio::time::sleep(INTERVAL).await;
-        backfill = patiently(async || client.backfill(&organization).await).await?;
+        backfill = patiently(|| client.backfill(&organization)).await?;
     }
     bar.finish_and_clear();
 

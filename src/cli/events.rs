@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     loop {
-        let mut stream = patiently(async || client.stream_events(&query).await).await?;
+        let mut stream = patiently(|| client.stream_events(&query)).await?;
         loop {
             match stream.next().await {
                 Ok(Some(event)) => {

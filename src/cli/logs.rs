@@ -81,7 +81,7 @@ async fn until_worth_a_look(client: &Client, id: &RunId, log: LogKind) -> client
         ..WaitQuery::default()
     };
     loop {
-        let run = patiently(async || client.wait(id, &query).await).await?.run;
+        let run = patiently(|| client.wait(id, &query)).await?.run;
         if !is_idle(&run) {
             return Ok(());
         }

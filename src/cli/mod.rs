@@ -3,7 +3,6 @@
 mod act;
 mod audit;
 mod backfill;
-mod client;
 mod connect;
 mod doctor;
 mod drive;
@@ -16,6 +15,7 @@ mod lists;
 mod login;
 mod logs;
 mod output;
+mod provider;
 mod rollout;
 mod rules;
 mod show;
@@ -31,7 +31,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{exit::Exit, output::progress};
-use crate::app;
+use crate::{app, client};
 
 /// Follows HCP Terraform and Terraform Enterprise runs by webhook instead of polling.
 #[derive(Parser)]
@@ -130,6 +130,9 @@ enum Command {
     Logout(login::LogoutArgs),
     /// Show who the service takes you for, and what you may do
     Whoami(client::Options),
+    /// Install the Terraform provider
+    #[command(subcommand)]
+    Provider(provider::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -148,12 +151,18 @@ impl SettingsFile {
     }
 }
 
-/// Runs the command that the process's arguments name.
+/// Runs the command that the process's arguments name, or the provider if Terraform has started it.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = (!crate::provider::is_plugin()).then(|| Cli::parse().command);
+    let work = async {
+        match command {
+            Some(command) => command.run().await,
+            None => crate::provider::serve().await.map(|()| Exit::Success),
+        }
+    };
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(command.run());
+            let outcome = runtime.block_on(work);
             // A name lookup that hangs must not keep the process alive.
             runtime.shutdown_background();
             outcome
@@ -227,6 +236,7 @@ impl Command {
             Self::Sinks(args) => sinks::run(args).await?,
             Self::Unreadable(args) => unreadable::run(args).await?,
             Self::Whoami(options) => whoami::run(options).await?,
+            Self::Provider(command) => provider::run(command)?,
             Self::Completions { shell } => {
                 // Into memory first: the generator panics if it cannot write.
                 let mut script = Vec::new();

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+pub use crate::api::text::inert;
+
 /// One line of the result.
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert(&text.to_string()).trim_end())
@@ -65,15 +67,4 @@ pub fn headline(text: &str) -> String {
 
 pub fn time(time: Timestamp) -> String {
     format!("{time:.0}")
-}
-
-/// Replaces whatever could move the cursor, restyle the terminal or reorder the text.
-pub fn inert(text: &str) -> String {
-    let replace = |c: char| match c {
-        '\t' | '\n' | '\r' => ' ',
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
-        _ if c.is_control() => '\u{fffd}',
-        _ => c,
-    };
-    text.chars().map(replace).collect()
 }

@@ -33,6 +33,8 @@ pub enum Action {
     PreApply,
     Start,
     Resume,
+    Release,
+    ReadSecrets,
     Upload,
     Freeze,
     LiftFreeze,

@@ -17,6 +17,7 @@ pub mod names;
 pub mod naming;
 pub mod notice;
 pub mod operation;
+pub mod output;
 pub mod overview;
 pub mod page;
 pub mod plan;

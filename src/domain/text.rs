@@ -53,3 +53,14 @@ pub fn listed(items: &[impl AsRef<str>], conjunction: &str) -> String {
         few => few.concat(),
     }
 }
+
+/// Replaces whatever could move the cursor, restyle the terminal or reorder the text.
+pub fn inert(text: &str) -> String {
+    let replace = |c: char| match c {
+        '\t' | '\n' | '\r' => ' ',
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        _ if c.is_control() => '\u{fffd}',
+        _ => c,
+    };
+    text.chars().map(replace).collect()
+}

@@ -33,6 +33,27 @@ pub async fn list_workspaces(
     ))
 }
 
+/// Read a workspace's outputs
+///
+/// With their types, as TFE has them now. It costs three calls to TFE, and one for each sensitive value.
+#[utoipa::path(
+    get, path = "/v1/workspaces/outputs", tag = "fleet",
+    params(api::OutputsQuery),
+    responses(
+        (status = 200, description = "The workspace and its outputs", body = api::WorkspaceOutputs),
+        (status = 404, description = "There is no such workspace"),
+        (status = 409, description = "runbell has no TFE token"),
+        (status = 502, description = "TFE could not be asked"),
+    ),
+)]
+pub async fn read_outputs(
+    State(app): State<App>,
+    permit: Permit<Read>,
+    Query(query): Query<api::OutputsQuery>,
+) -> Result<Json<api::WorkspaceOutputs>> {
+    Ok(Json(app.services.outputs.get(&permit, query).await?))
+}
+
 /// See what needs attention
 #[utoipa::path(
     get, path = "/v1/overview", tag = "fleet",

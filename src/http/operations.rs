@@ -133,3 +133,19 @@ pub async fn cancel_operation(
     let operation = app.services.operations.cancel(&permit, &id, remark).await?;
     Ok((StatusCode::ACCEPTED, Json(operation)))
 }
+
+/// Release an operation's revision
+///
+/// The revision no longer counts as applied, so asking for it again starts a run.
+#[utoipa::path(
+    post, path = "/v1/operations/{id}/release", tag = "operations",
+    params(("id" = OperationId, Path)),
+    responses((status = 200, description = "The operation", body = api::Operation)),
+)]
+pub async fn release_revision(
+    State(app): State<App>,
+    permit: Permit<Operate>,
+    Id(id): Id<OperationId>,
+) -> Result<Json<api::Operation>> {
+    Ok(Json(app.services.operations.release(&permit, &id).await?))
+}

@@ -176,8 +176,7 @@ impl IntoResponse for Failure {
 }
 
 pub async fn no_such_route() -> Failure {
-    Kind::NotFound
-        .because("no such route; webhooks go to /hooks/tfe, and /openapi.json lists the rest")
+    Kind::NotFound.because(crate::api::NO_SUCH_ROUTE)
 }
 
 pub async fn no_such_method(method: Method, uri: Uri) -> Failure {

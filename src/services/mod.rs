@@ -12,6 +12,7 @@ pub mod feed;
 pub mod fleet;
 pub mod housekeeping;
 pub mod operations;
+pub mod outputs;
 pub mod overview;
 pub mod policies;
 pub mod reconciler;
@@ -36,7 +37,8 @@ pub struct Services {
     pub policies: Arc<policies::Policies>,
     pub tracking: Arc<tracking::Tracking>,
     pub reports: Arc<reports::Reports>,
-    pub overview: overview::Overview,
+    pub overview: Arc<overview::Overview>,
+    pub outputs: outputs::Outputs,
     pub backfills: backfill::Backfills,
     pub feed: Arc<feed::Feed>,
     pub actions: Arc<actions::Actions>,

@@ -302,6 +302,14 @@ impl Sim {
             .update(|world| world.workspace_entry(workspace).outputs_held = hold);
     }
 
+    /// Gives an output its Terraform type, such as `["set", "string"]`. Others have none, as on older servers.
+    pub fn set_output_type(&self, workspace: &str, output: &str, of_type: serde_json::Value) {
+        self.shared.update(|world| {
+            let types = &mut world.workspace_entry(workspace).output_types;
+            types.insert(output.to_owned(), of_type);
+        });
+    }
+
     /// Adds a variable to the workspace, or replaces the one with the same key.
     pub fn set_variable(&self, workspace: &str, variable: Variable) {
         self.shared.update(|world| {

@@ -14,11 +14,13 @@ use crate::domain::{
     json,
     names::{RunId, WorkspaceId},
     operation::Outputs,
+    output::Output,
     text::cut,
 };
 
-/// Of all the outputs of one workspace.
+/// Of all the outputs of one workspace, and again of their types.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
+const MAX_REVEALED: usize = 50;
 
 pub struct State {
     pub written_by: Option<RunId>,
@@ -51,35 +53,85 @@ impl Session<'_> {
         }))
     }
 
-    /// Only those that TFE says are not sensitive. The inner error says why they cannot be stored.
-    pub async fn outputs(
+    /// Only those that TFE says are not sensitive.
+    pub async fn outputs(&self, workspace: &WorkspaceId) -> Result<Option<Checked<Outputs>>> {
+        let listed = self.list_outputs(workspace).await?;
+        Ok(listed.map(|listed| {
+            let outputs = listed.into_iter().map(|it| it.attributes);
+            let public = checked(outputs.filter(|it| !it.is_sensitive()))?;
+            let value = |it: &Output| serde_json::from_str(text_of(it.value.as_deref()));
+            let entries = public.iter().map(|it| Ok((it.name.clone(), value(it)?)));
+            (entries.collect::<serde_json::Result<_>>()).map_err(|error| error.to_string())
+        }))
+    }
+
+    /// All of them. With `reveal`, each sensitive one costs a further call for its value.
+    pub async fn typed_outputs(
         &self,
         workspace: &WorkspaceId,
-    ) -> Result<Option<std::result::Result<Outputs, String>>> {
+        reveal: bool,
+    ) -> Result<Option<Checked<Vec<Output>>>> {
+        let Some(mut listed) = self.list_outputs(workspace).await? else {
+            return Ok(None);
+        };
+        let sensitive = Vec::from_iter(listed.iter_mut().filter(|it| it.attributes.is_sensitive()));
+        if reveal && sensitive.len() > MAX_REVEALED {
+            return Ok(Some(Err(format!("more than {MAX_REVEALED} are sensitive"))));
+        }
+        for output in sensitive {
+            output.attributes.value = None;
+            if reveal {
+                let call = self.get("read_outputs", &["state-version-outputs", &output.id]);
+                let whole: Document<Resource<Attributes>> = self.json(call.decisive()).await?;
+                output.attributes.value = whole.data.attributes.value;
+            }
+        }
+        Ok(Some(checked(listed.into_iter().map(|it| it.attributes))))
+    }
+
+    async fn list_outputs(
+        &self,
+        workspace: &WorkspaceId,
+    ) -> Result<Option<Vec<Resource<Attributes>>>> {
         let path = [
             "workspaces",
             workspace.as_str(),
             "current-state-version-outputs",
         ];
         let call = self.get("read_outputs", &path).decisive();
-        let listed = optional(self.all_pages::<Output>(call).await)?;
-        Ok(listed.map(|(outputs, _)| public_values(outputs.into_iter().map(|it| it.attributes))))
+        Ok(optional(self.all_pages(call).await)?.map(|(outputs, _)| outputs))
     }
 }
 
+/// The error says why the outputs cannot be kept.
+type Checked<T> = std::result::Result<T, String>;
+
 #[derive(Deserialize)]
-struct Output {
+#[serde(rename_all = "kebab-case")]
+struct Attributes {
     name: String,
     sensitive: Option<bool>,
+    detailed_type: Option<Box<RawValue>>,
     value: Option<Box<RawValue>>,
 }
 
-fn public_values(outputs: impl Iterator<Item = Output>) -> std::result::Result<Outputs, String> {
-    let (mut public, mut bytes, mut values) = (Outputs::new(), 0, 0);
-    for Output { name, value, .. } in outputs.filter(|it| it.sensitive == Some(false)) {
-        let text = value.as_deref().map_or("null", RawValue::get);
-        let unstorable = |error| format!("`{}` cannot be stored: {error}", cut(&name, 100));
-        bytes += name.len() + text.len();
+impl Attributes {
+    fn is_sensitive(&self) -> bool {
+        self.sensitive != Some(false)
+    }
+}
+
+fn text_of(value: Option<&RawValue>) -> &str {
+    value.map_or("null", RawValue::get)
+}
+
+fn checked(outputs: impl Iterator<Item = Attributes>) -> Checked<Vec<Output>> {
+    let (mut checked, mut bytes, mut values) = (Vec::new(), 0, 0);
+    let mut bytes_of_types = 0;
+    for it in outputs {
+        let text = text_of(it.value.as_deref());
+        let unstorable = |error| format!("`{}` cannot be stored: {error}", cut(&it.name, 100));
+        bytes += it.name.len() + text.len();
         values += json::count_values(text.as_bytes()).map_err(unstorable)?;
         if bytes > MAX_OUTPUT_BYTES || values > json::MAX_VALUES {
             return Err(format!(
@@ -88,8 +140,15 @@ fn public_values(outputs: impl Iterator<Item = Output>) -> std::result::Result<O
                 json::MAX_VALUES
             ));
         }
-        let value = serde_json::from_str(text).map_err(unstorable)?;
-        public.insert(name, value);
+        let of_type = text_of(it.detailed_type.as_deref());
+        bytes_of_types += of_type.len();
+        let of_type = (bytes_of_types <= MAX_OUTPUT_BYTES).then(|| serde_json::from_str(of_type));
+        checked.push(Output {
+            is_sensitive: it.is_sensitive(),
+            of_type: of_type.and_then(std::result::Result::ok),
+            name: it.name,
+            value: it.value,
+        });
     }
-    Ok(public)
+    Ok(checked)
 }

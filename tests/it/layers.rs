@@ -22,7 +22,9 @@ fn may_use(layer: &str) -> String {
         "slack" | "vcs" => format!("{} sinks", may_use("sinks")),
         "http" => format!("{} slack", may_use("sinks")),
         "app" => format!("{} sinks http sim vcs", may_use("http")),
-        "cli" => "api app".into(),
+        "client" => "api app".into(),
+        "provider" => "api client".into(),
+        "cli" => "api app client provider".into(),
         other => panic!("`{other}` has no place among the layers"),
     }
 }

@@ -30,6 +30,7 @@ mod logging;
 mod outside_consumers;
 mod paging;
 mod probing;
+mod provider;
 mod reaching_postgres;
 mod reaching_tfe;
 mod real_cli;

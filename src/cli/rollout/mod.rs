@@ -124,7 +124,7 @@ pub async fn run(Args { command, options }: Args) -> anyhow::Result<Exit> {
                     it.kind.to_string(),
                     it.state.to_string(),
                     time(it.created_at),
-                    render::counts(it),
+                    it.tally(),
                 ]
             };
             let rows = client.rollouts().await?.rollouts.iter().map(row).collect();
@@ -169,10 +169,7 @@ async fn start(client: &Client, kind: Kind, args: Start, json: bool) -> anyhow::
     request.max_failures = args.max_failures.or(request.max_failures);
     if kind == Kind::Destroy && !args.auto_approve {
         // The file's `auto` was written with applies in mind.
-        let steps = request.steps.iter_mut().map(|step| &mut step.options);
-        steps
-            .chain([&mut request.options])
-            .for_each(|options| drop(options.remove("confirm")));
+        request.confirm_by_hand();
     }
     let flags = [
         ("confirm", args.auto_approve.then(|| "auto".to_owned())),

@@ -7,16 +7,6 @@ use crate::{
     cli::output::{self, line},
 };
 
-pub fn counts(rollout: &Rollout) -> String {
-    Vec::from_iter(
-        rollout
-            .counts
-            .iter()
-            .map(|(state, count)| format!("{count} {state}")),
-    )
-    .join(", ")
-}
-
 pub fn standing(step: &RolloutStep) -> String {
     match (step.state, &step.detail, &step.run) {
         // No person can do anything in a freeze.
@@ -48,7 +38,7 @@ pub fn table(rollout: &Rollout) -> io::Result<()> {
         "{} {}: {}",
         rollout.id,
         rollout.state,
-        counts(rollout)
+        rollout.tally()
     ))
 }
 

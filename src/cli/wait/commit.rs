@@ -75,10 +75,7 @@ async fn follow(
         let known = waits.len();
         let is_all_over = !found.is_empty() && found.iter().all(|run| run.is_final || run.lost);
         for new in &found {
-            waits.push(
-                patiently(async || run::ask(client, &new.id, goal, 0, Duration::ZERO).await)
-                    .await?,
-            );
+            waits.push(patiently(|| run::ask(client, &new.id, goal, 0, Duration::ZERO)).await?);
         }
         try_join_all(
             waits
@@ -90,8 +87,6 @@ async fn follow(
         if is_all_over {
             return Ok(());
         }
-        found = patiently(async || client.runs_of_commit(sha, query).await)
-            .await?
-            .runs;
+        found = patiently(|| client.runs_of_commit(sha, query)).await?.runs;
     }
 }

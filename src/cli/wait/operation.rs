@@ -157,6 +157,6 @@ async fn next(client: &Client, operation: &Operation) -> client::Result<Operatio
         timeout: Some(Span(ONE_REQUEST)),
         after_version: Some(operation.version),
     };
-    let waited = patiently(async || client.wait_for_operation(&operation.id, &query).await);
+    let waited = patiently(|| client.wait_for_operation(&operation.id, &query));
     Ok(waited.await?.operation)
 }

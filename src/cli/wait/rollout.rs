@@ -1,20 +1,17 @@
 //! Following a rollout, step by step.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
-use super::{Limit, ONE_REQUEST, timed_out};
+use super::{Limit, timed_out};
 use crate::{
-    api::{OperationWaitQuery, Rollout, Span, State, StepState, Until, Workspace},
+    api::{Rollout, State, StepState, Until, Workspace},
     cli::{
-        client::{self, Client, patiently},
+        client::{self, Client},
         exit::Exit,
         output::{self, progress, time},
         rollout::render,
     },
 };
-
-/// Each answer has every step, so a large rollout is not asked for at each of its moves.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
 pub async fn wait(
     client: &Client,
@@ -91,14 +88,6 @@ async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client:
         if until.is_reached_in(rollout.state) {
             return Ok(());
         }
-        tokio::time::sleep(BETWEEN_LOOKS).await;
-        let query = OperationWaitQuery {
-            until,
-            timeout: Some(Span(ONE_REQUEST)),
-            after_version: Some(rollout.version),
-        };
-        *rollout = patiently(async || client.wait_for_rollout(&rollout.id, &query).await)
-            .await?
-            .rollout;
+        *rollout = client.next_move(rollout, until).await?;
     }
 }

@@ -84,7 +84,7 @@ pub async fn follow(client: &Client, goal: Goal, last: &mut Waited) -> client::R
             return Ok(());
         }
         let (id, seen) = (&last.run.id, last.run.version);
-        *last = patiently(async || ask(client, id, goal, seen, ONE_REQUEST).await).await?;
+        *last = patiently(|| ask(client, id, goal, seen, ONE_REQUEST)).await?;
     }
 }
 

@@ -35,6 +35,8 @@ pub enum Scope {
     Destroy,
     Configure,
     Audit,
+    /// Reading the values of sensitive outputs.
+    Secrets,
     /// Confirming in spite of the policies and freezes.
     BreakGlass,
     /// Includes every other scope but `break_glass`.

@@ -122,6 +122,9 @@ pub struct Operation {
     pub held: Option<String>,
     pub outputs: Option<Outputs>,
     pub proof: Option<Proof>,
+    /// Its success no longer stands for its revision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_released: bool,
     /// Those that have it as a step.
     pub rollouts: Vec<RolloutId>,
     #[serde(default)]
@@ -258,6 +261,7 @@ impl Operation {
             held: None,
             outputs: None,
             proof: None,
+            is_released: false,
             rollouts: Vec::new(),
             sharing: Sharing::new(by),
             stage: Stage::InLine,
@@ -435,7 +439,9 @@ impl Operation {
         }
         let was_partial = !self.spec.targets.is_empty() && self.spec.targets != wanted.targets;
         match self.state {
-            State::Succeeded if !was_partial && !wanted.reapply => Ok(Admission::Unchanged),
+            State::Succeeded if !was_partial && !wanted.reapply && !self.is_released => {
+                Ok(Admission::Unchanged)
+            }
             // One that is being canceled will not deliver the revision.
             _ if !is_under_way => Ok(Admission::Created),
             _ => self

@@ -81,6 +81,8 @@ pub struct Spec {
     pub revision: Option<String>,
     pub reapply: bool,
     pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     pub targets: Vec<String>,
     pub replace: Vec<String>,
     /// They may be secret, so they are never shown, and are erased when the operation ends.
@@ -135,7 +137,7 @@ impl Spec {
         self.kind == Kind::Plan && !self.save_plan
     }
 
-    /// The first option in which two requests differ. The message is none: it changes no outcome.
+    /// The first option in which two requests differ. The message and the reference are none: they change no outcome.
     pub fn differs_from(&self, other: &Self) -> Option<&'static str> {
         let is_same_upload = self.configuration_digest.is_some()
             && self.configuration_digest == other.configuration_digest;

@@ -78,6 +78,10 @@ pub struct Head {
     pub kind: Kind,
     pub max_parallel: u32,
     pub max_failures: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// How many steps are in each state that any is in.
     #[serde(default)]
     pub counts: BTreeMap<StepState, usize>,

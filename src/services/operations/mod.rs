@@ -180,21 +180,7 @@ impl Operations {
         remark: api::Remark,
     ) -> Result<api::Operation> {
         let comment = remark.into_comment().map_err(Error::Invalid)?;
-        let place = self
-            .runtime
-            .store
-            .read()
-            .operation(id)
-            .await?
-            .map(|it| it.place);
-        self.access.refresh_names(principal, &place).await?;
-        self.visible_operation(principal, id).await?;
-        let mut work = self.runtime.begin().await?;
-        let mut operation = work
-            .tx
-            .operation(id)
-            .await?
-            .ok_or_else(|| Error::NotFound(format!("{id} is gone")))?;
+        let (mut work, mut operation) = self.edit(principal, id).await?;
         if operation.state.is_final() && operation.reason != Some(Reason::Canceled) {
             return Err(Error::Conflict(format!(
                 "{id} has already ended: it is `{}`",
@@ -210,6 +196,38 @@ impl Operations {
         let answer = describe(&mut work.tx, principal, &operation).await?;
         work.commit().await?;
         Ok(answer)
+    }
+
+    /// Has the next request for the operation's revision start a run, unless it can still join this one.
+    pub async fn release(
+        &self,
+        principal: &Permit<Operate>,
+        id: &OperationId,
+    ) -> Result<api::Operation> {
+        let (mut work, mut operation) = self.edit(principal, id).await?;
+        if !std::mem::replace(&mut operation.is_released, true) {
+            let entry = Entry::new(audit::Action::Release).by(principal.actor());
+            work.audit(entry.on(id).within(&operation.place));
+            work.tx.update_operation(&operation).await?;
+        }
+        let answer = describe(&mut work.tx, principal, &operation).await?;
+        work.commit().await?;
+        Ok(answer)
+    }
+
+    async fn edit(
+        &self,
+        principal: &Permit<Operate>,
+        id: &OperationId,
+    ) -> Result<(UnitOfWork<'_>, Operation)> {
+        let stored = self.runtime.store.read().operation(id).await?;
+        let place = stored.map(|it| it.place);
+        self.access.refresh_names(principal, &place).await?;
+        self.visible_operation(principal, id).await?;
+        let mut work = self.runtime.begin().await?;
+        let operation = work.tx.operation(id).await?;
+        let operation = operation.ok_or_else(|| Error::NotFound(format!("{id} is gone")))?;
+        Ok((work, operation))
     }
 }
 

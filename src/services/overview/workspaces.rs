@@ -8,7 +8,7 @@ use crate::{
     domain::{
         access::{Permit, rights::Read},
         coverage::Selection,
-        names::{Organization, RunId},
+        names::{Organization, RunId, WorkspaceId},
         overview::Attention,
         run::{Run, Source},
         selector::Variable,
@@ -19,7 +19,7 @@ use crate::{
         fleet::Fleet,
         serving::{ROUNDS, await_round, page_size},
     },
-    store::{Indexed, Job, Round, Standing},
+    store::{Indexed, Job, Reader, Round, Standing},
     tfe::{Hook, Priority},
 };
 
@@ -57,21 +57,10 @@ impl Overview {
             .map(|it| it.workspace.clone());
         let page = sieve.keep(page, |it| (&it.place()).into()).await?;
 
-        let mut standings = reader
-            .standings(&Vec::from_iter(page.iter().map(|it| &it.id)))
-            .await?;
-        let ids = standings
-            .values()
-            .flat_map(|it| [&it.live_run, &it.latest_run, &it.last_apply, &it.failed_run]);
-        let runs = reader.runs(&Vec::from_iter(ids.flatten())).await?;
-        let runs = BTreeMap::from_iter(runs.iter().map(|run| (&run.id, run)));
-        let summaries = page.into_iter().map(|it| {
-            let standing = standings.remove(it.id.as_str()).unwrap_or_default();
-            summary(it, &standing, &runs)
-        });
+        let summaries = summaries(&mut reader, page).await?;
         let states = &query.state.0;
         Ok(api::WorkspacePage {
-            workspaces: summaries
+            workspaces: (summaries.into_iter())
                 .filter(|it| states.is_empty() || states.contains(&it.state))
                 .collect(),
             next,
@@ -81,6 +70,17 @@ impl Overview {
                 .or(sieve.warning("workspaces")),
             listed_at: reader.last_round(Round::Indexed).await?,
         })
+    }
+
+    /// For one that the caller has been found to see.
+    pub(in crate::services) async fn workspace(
+        &self,
+        id: &WorkspaceId,
+    ) -> Result<WorkspaceSummary> {
+        let mut reader = self.runtime.store.read();
+        let indexed = reader.indexed(&[id]).await?.into_values().collect();
+        let summary = summaries(&mut reader, indexed).await?.pop();
+        summary.ok_or_else(|| Error::NotFound(format!("{id} is gone")))
     }
 
     async fn refresh(&self) -> Result<()> {
@@ -137,6 +137,22 @@ impl Overview {
         tx.save_survey(&survey.verdicts, began).await?;
         Ok(tx.commit().await?)
     }
+}
+
+async fn summaries(reader: &mut Reader, page: Vec<Indexed>) -> Result<Vec<WorkspaceSummary>> {
+    let mut standings = reader
+        .standings(&Vec::from_iter(page.iter().map(|it| &it.id)))
+        .await?;
+    let ids = standings
+        .values()
+        .flat_map(|it| [&it.live_run, &it.latest_run, &it.last_apply, &it.failed_run]);
+    let runs = reader.runs(&Vec::from_iter(ids.flatten())).await?;
+    let runs = BTreeMap::from_iter(runs.iter().map(|run| (&run.id, run)));
+    let summaries = page.into_iter().map(|it| {
+        let standing = standings.remove(it.id.as_str()).unwrap_or_default();
+        summary(it, &standing, &runs)
+    });
+    Ok(summaries.collect())
 }
 
 fn summary(

@@ -108,6 +108,8 @@ impl Rollouts {
             kind: request.kind.into(),
             max_parallel: request.max_parallel.unwrap_or(DEFAULT_PARALLEL),
             max_failures: request.max_failures,
+            message: request.default_text("message"),
+            reference: request.default_text("reference"),
             counts: BTreeMap::new(),
             created_by: principal.name.clone(),
             driver: principal.actor(),

@@ -28,6 +28,7 @@ pub fn api(world: &mut World, call: Call, path: &[&str]) -> Answer {
         ("POST", ["workspaces", id, "actions", action]) => workspaces::act(world, call, id, action),
         ("GET", ["workspaces", id, "current-state-version"]) => state::version(world, call, id),
         ("GET", ["workspaces", id, "current-state-version-outputs"]) => state::outputs(world, call, id),
+        ("GET", ["state-version-outputs", id]) => state::output(world, call, id),
 
         ("GET", ["workspaces", id, "configuration-versions"]) => versions::list(world, call, id),
         ("POST", ["workspaces", id, "configuration-versions"]) => versions::create(world, call, id),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::call::Call;
 use super::document::{self, Answer, Document, Resource, millis};
 use super::terraform;
-use crate::sim::{Error, World};
+use crate::sim::{Error, Output, RunId, World, model::Workspace};
 
 pub fn version(world: &World, call: Call, id: &str) -> Answer {
     #[derive(Serialize)]
@@ -62,14 +62,6 @@ pub fn download(world: &World, workspace: &str) -> Answer {
 }
 
 pub fn outputs(world: &World, call: Call, id: &str) -> Answer {
-    #[derive(Serialize)]
-    struct Attributes<'a> {
-        name: &'a str,
-        sensitive: bool,
-        #[serde(rename = "type")]
-        kind: &'a str,
-        value: Option<&'a Value>,
-    }
     let workspace = call.workspace(world, id)?;
     let state = workspace.state.as_ref().ok_or(Error::NotFound)?;
     let processed = workspace.state_is_processed();
@@ -78,25 +70,53 @@ pub fn outputs(world: &World, call: Call, id: &str) -> Answer {
         return Ok(document::error(503, "service unavailable", Some(detail)));
     }
     let outputs = state.outputs.iter().filter(|_| processed).enumerate();
-    let outputs = outputs.map(|(number, output)| {
-        let attributes = Attributes {
-            name: &output.name,
-            sensitive: output.sensitive,
-            kind: match output.value {
-                Value::Null => "null",
-                Value::Bool(_) => "boolean",
-                Value::Number(_) => "number",
-                Value::String(_) => "string",
-                Value::Array(_) => "array",
-                Value::Object(_) => "object",
-            },
-            value: (!output.sensitive).then_some(&output.value),
-        };
-        Resource::new(
-            "state-version-outputs",
-            state.run.part("wsout", number),
-            attributes,
-        )
-    });
+    let outputs =
+        outputs.map(|(number, it)| resource(workspace, state.run, number, it, !it.sensitive));
     Document::new(outputs.collect::<Vec<_>>()).ok()
+}
+
+/// Read alone, a sensitive output has its value.
+pub fn output(world: &World, call: Call, id: &str) -> Answer {
+    let (run, number) = world.owner("wsout", id)?;
+    let workspace = call.workspace(world, &run.workspace_id.to_string())?;
+    let state = workspace.state.as_ref().filter(|it| it.run == run.id);
+    let output = (state.and_then(|it| it.outputs.get(number))).ok_or(Error::NotFound)?;
+    Document::new(resource(workspace, run.id, number, output, true)).ok()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct OutputAttributes<'a> {
+    name: &'a str,
+    sensitive: bool,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detailed_type: Option<&'a Value>,
+    value: Option<&'a Value>,
+}
+
+fn resource(
+    workspace: &Workspace,
+    run: RunId,
+    number: usize,
+    output: &Output,
+    shows_value: bool,
+) -> Resource {
+    let attributes = OutputAttributes {
+        name: &output.name,
+        sensitive: output.sensitive,
+        kind: match output.value {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(_) => "number",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        },
+        detailed_type: workspace.output_types.get(&output.name),
+        value: shows_value.then_some(&output.value),
+    };
+    let id = run.part("wsout", number);
+    Resource::new("state-version-outputs", id, attributes)
 }

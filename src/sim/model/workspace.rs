@@ -45,6 +45,7 @@ pub struct Workspace {
     pub state: Option<State>,
     /// A test keeps its state, or its uploads, from being processed.
     pub outputs_held: bool,
+    pub output_types: std::collections::BTreeMap<String, serde_json::Value>,
     pub(super) uploads_held: bool,
     /// Runs that wait for the lock.
     pub(super) queue: VecDeque<RunId>,
@@ -143,6 +144,7 @@ impl World {
             is_excluded: spec.excluded,
             state: None,
             outputs_held: false,
+            output_types: Default::default(),
             uploads_held: false,
             queue: VecDeque::new(),
             saved_plans: Vec::new(),

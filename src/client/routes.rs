@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Client, Result, stream::EventStream};
+use super::{Client, Result, patiently, stream::EventStream};
 use crate::api;
 
 /// The service passes an archive on to TFE before it answers.
@@ -24,6 +24,10 @@ impl Client {
 
     pub async fn workspaces(&self, query: &api::WorkspacesQuery) -> Result<api::WorkspacePage> {
         self.json(self.get(&["workspaces"], query)).await
+    }
+
+    pub async fn outputs(&self, query: &api::OutputsQuery) -> Result<api::WorkspaceOutputs> {
+        self.json(self.get(&["workspaces", "outputs"], query)).await
     }
 
     pub async fn overview(&self, query: &api::OverviewQuery) -> Result<api::Overview> {
@@ -168,6 +172,11 @@ impl Client {
         .await
     }
 
+    pub async fn release_revision(&self, id: &api::OperationId) -> Result<api::Operation> {
+        self.post(&["operations", id.as_str(), "release"], &())
+            .await
+    }
+
     pub async fn start_rollout(&self, request: &api::RolloutRequest) -> Result<api::Rollout> {
         self.post(&["rollouts"], request).await
     }
@@ -180,13 +189,17 @@ impl Client {
         self.json(self.get(&["rollouts", id.as_str()], &())).await
     }
 
-    pub async fn wait_for_rollout(
-        &self,
-        id: &api::RolloutId,
-        query: &api::OperationWaitQuery,
-    ) -> Result<api::WaitedRollout> {
-        self.json(self.get(&["rollouts", id.as_str(), "wait"], query))
-            .await
+    /// The rollout once it has moved, or after a while. It outlasts the service's absence.
+    pub async fn next_move(&self, it: &api::Rollout, until: api::Until) -> Result<api::Rollout> {
+        // Each answer has every step, so a large rollout is not asked for at each of its moves.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let query = api::OperationWaitQuery {
+            until,
+            ..api::OperationWaitQuery::after(it.version)
+        };
+        let ask = || self.json(self.get(&["rollouts", it.id.as_str(), "wait"], &query));
+        let waited: api::WaitedRollout = patiently(ask).await?;
+        Ok(waited.rollout)
     }
 
     pub async fn cancel_rollout(

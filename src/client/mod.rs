@@ -1,10 +1,13 @@
-//! The commands' typed client for the service's HTTP API.
+//! The typed client for the service's HTTP API, which the commands and the provider share.
 
 mod credential;
 mod routes;
 mod stream;
 
-use std::time::Duration;
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use reqwest::{RequestBuilder, Response, StatusCode, redirect};
 use secrecy::{ExposeSecret, SecretString};
@@ -12,9 +15,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use self::credential::Credential;
-use super::output::progress;
 use crate::{
-    api::{self, is_loopback},
+    api::{self, is_loopback, text::inert},
     app,
 };
 
@@ -27,7 +29,7 @@ const BEFORE_RECONNECTING: Duration = Duration::from_millis(500);
 pub struct Options {
     /// The service's address. Its token comes from RUNBELL_TOKEN, or from `runbell login`
     #[arg(long, global = true, env = "RUNBELL_URL", hide_env_values = true)]
-    #[arg(default_value_t = format!("http://127.0.0.1:{}", app::DEFAULT_PORT))]
+    #[arg(default_value_t = default_url())]
     url: String,
     /// Print JSON
     #[arg(long, global = true)]
@@ -36,10 +38,18 @@ pub struct Options {
 
 impl Options {
     pub fn url(&self) -> Result<Url> {
-        let url = self.url.parse::<Url>().ok();
-        url.filter(|url| matches!(url.scheme(), "https" | "http"))
-            .ok_or(Error::BadUrl)
+        service_url(&self.url)
     }
+}
+
+pub fn default_url() -> String {
+    format!("http://127.0.0.1:{}", app::DEFAULT_PORT)
+}
+
+pub fn service_url(text: &str) -> Result<Url> {
+    let url = text.parse::<Url>().ok();
+    url.filter(|url| matches!(url.scheme(), "https" | "http"))
+        .ok_or(Error::BadUrl)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +84,13 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 impl Error {
     pub fn is_usage(&self) -> bool {
         matches!(
@@ -94,6 +111,11 @@ impl Error {
             }
             _ => None,
         }
+    }
+
+    /// By the service's own word on the thing, and not a proxy's or an older service's on the route.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Problem(it) if it.kind.ends_with(":not-found") && it.detail != api::NO_SUCH_ROUTE)
     }
 
     /// Whether the service is there and cannot say anything about the run yet.
@@ -119,7 +141,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let url = options.url()?;
+        Self::at(options.url()?)
+    }
+
+    pub fn at(url: Url) -> anyhow::Result<Self> {
         Self::with(Credential::find(&url)?, url)
     }
 
@@ -189,7 +214,7 @@ impl Client {
                 let goes_on = |error: &Error| {
                     is_lost(error) || matches!(error, Error::NoIdentity { may_pass: true, .. })
                 };
-                repeat(goes_on, async || self.json(request()).await).await
+                repeat(goes_on, || self.json(request())).await
             }
             answer => answer,
         }
@@ -284,20 +309,30 @@ fn http_for(url: &Url) -> reqwest::Result<reqwest::Client> {
 }
 
 /// Repeats a request for as long as the service is away.
-pub async fn patiently<T>(request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn patiently<T, F: Future<Output = Result<T>>>(request: impl FnMut() -> F) -> Result<T> {
     repeat(Error::is_transient, request).await
 }
 
-async fn repeat<T>(
+/// The same, but it gives up with the first failure after `patience`.
+pub async fn for_a_while<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    request: impl FnMut() -> F,
+) -> Result<T> {
+    let began = tokio::time::Instant::now();
+    let goes_on = |error: &Error| error.is_transient() && began.elapsed() < patience;
+    repeat(goes_on, request).await
+}
+
+async fn repeat<T, F: Future<Output = Result<T>>>(
     is_transient: impl Fn(&Error) -> bool,
-    mut request: impl AsyncFnMut() -> Result<T>,
+    mut request: impl FnMut() -> F,
 ) -> Result<T> {
     let mut has_told = false;
     loop {
         match request().await {
             Err(error) if is_transient(&error) => {
                 if !std::mem::replace(&mut has_told, true) {
-                    progress(format_args!("{error}; trying again"));
+                    let _ = writeln!(io::stderr(), "{}; trying again", inert(&error.to_string()));
                 }
                 // Asking again for what TFE failed to give costs calls to it.
                 let pause = if error.is_early() {
