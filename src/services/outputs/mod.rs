@@ -64,7 +64,7 @@ impl Outputs {
             work.commit().await?;
         }
         Ok(api::WorkspaceOutputs {
-            workspace: self.overview.workspace(&place.id).await?,
+            workspace: self.overview.workspace(place).await?,
             written_by: state.and_then(|it| it.written_by),
             outputs: outputs.map(|it| it.into_iter().map(Into::into).collect()),
             processing,

@@ -8,7 +8,7 @@ use crate::{
     domain::{
         access::{Permit, rights::Read},
         coverage::Selection,
-        names::{Organization, RunId, WorkspaceId},
+        names::{Organization, RunId, WorkspaceIdentity},
         overview::Attention,
         run::{Run, Source},
         selector::Variable,
@@ -72,14 +72,20 @@ impl Overview {
         })
     }
 
-    /// For one that the caller has been found to see.
+    /// For one that the caller has been found to see. The index need not have it yet.
     pub(in crate::services) async fn workspace(
         &self,
-        id: &WorkspaceId,
+        place: &WorkspaceIdentity,
     ) -> Result<WorkspaceSummary> {
-        let mut reader = self.runtime.store.read();
-        let indexed = reader.indexed(&[id]).await?.into_values().collect();
-        let summary = summaries(&mut reader, indexed).await?.pop();
+        let (mut reader, id) = (self.runtime.store.read(), &place.id);
+        let indexed = reader.indexed(&[id]).await?.remove(id).unwrap_or(Indexed {
+            id: id.clone(),
+            workspace: place.workspace.clone(),
+            is_deleted: false,
+            description: None,
+            is_connected: None,
+        });
+        let summary = summaries(&mut reader, vec![indexed]).await?.pop();
         summary.ok_or_else(|| Error::NotFound(format!("{id} is gone")))
     }
 

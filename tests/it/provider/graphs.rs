@@ -37,9 +37,10 @@ async fn outputs_flow_down_a_chain_and_destruction_goes_up(program: &'static str
         root.succeed(args).await;
         calls.push(root.rig.api_calls().len() - before);
     }
+    // A read is repeated if a webhook overtakes it, so only the plan's count is exact.
     eprintln!("calls to TFE for the apply, the empty plan and the destroy: {calls:?}");
     assert!(
-        calls[0] <= 45 && calls[1] == 9 && calls[2] <= 45,
+        calls[0] <= 33 && calls[1] == 9 && calls[2] <= 27,
         "{calls:?}"
     );
 

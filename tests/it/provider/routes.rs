@@ -35,7 +35,7 @@ async fn a_sensitive_value_takes_a_scope_and_leaves_a_record() {
     assert!(
         rig.audit_lines("")
             .await
-            .contains(&"root read_secrets done".to_owned())
+            .contains(&"root read_secrets ok".to_owned())
     );
     assert!(!format!("{:?}{}", rig.events().await, rig.service().stderr()).contains("hunter2"));
 

@@ -43,20 +43,17 @@ async fn only_a_change_of_inputs_starts_a_run_and_none_replaces(program: &'stati
 }
 
 async fn the_plan_stays_empty_after_the_service_has_forgotten(program: &'static str) {
-    let mut root = Root::start(program).await;
+    let root = Root::around(program, Rig::start(&[("RETENTION", "2s")]).await);
     root.apply("triggers = 1").await;
-    root.rig.set(&[("RETENTION", "1s")]);
-    let path = format!(
-        "/v1/operations/{}",
-        root.recorded("web")["id"].as_str().unwrap()
-    );
-    // It prunes when it starts.
-    while root.rig.get_as(ADMIN, &path).await.status != 404 {
-        root.rig.restart().await;
-        root.assert_empty_plan().await;
-    }
+    // A workspace's newest operation is kept for its revision.
+    let later = root.rig.operate(WEB, json!({})).await;
+    root.rig.until_state(&later, "succeeded").await;
+    let recorded = root.recorded("web");
+    let path = format!("/v1/operations/{}", recorded["id"].as_str().unwrap());
+    let is_dropped = async || root.rig.get_as(ADMIN, &path).await.status == 404;
+    eventually("retention", is_dropped).await;
     root.assert_empty_plan().await;
-    assert_eq!(root.apply("triggers = 1").await, [APPLY]);
+    assert_eq!(root.apply("triggers = 1").await, [APPLY; 2]);
 }
 
 async fn a_failed_run_is_not_recorded_and_never_leads_to_a_destroy(program: &'static str) {

@@ -105,8 +105,7 @@ async fn the_wait_outlasts_the_service_but_a_refresh_does_not(program: &'static 
 }
 
 async fn the_log_says_who_must_decide(program: &'static str) {
-    let policy =
-        "[{ name = 'web', workspaces = 'acme/web', approvals = 1, approvers = 'group:security' }]";
+    let policy = "[{ name = 'web', workspaces = 'acme/web', approvals = 1, groups = 'security' }]";
     let mut root = Root::around(program, Rig::under(policy).await);
     let soft_failing = RunSpec {
         policy_check: Some(Check::SoftFail),
