@@ -142,6 +142,7 @@ mirror! {
         Bypass,
         PreApply,
         Start,
+        Pause,
         Resume,
         Release,
         ReadSecrets,

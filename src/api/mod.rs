@@ -13,11 +13,13 @@ mod operation;
 mod operation_request;
 mod output;
 mod plan;
+mod plan_groups;
 mod policy;
 mod problem;
 mod query;
 mod report;
 mod rollout;
+mod rollout_request;
 mod rule;
 mod run;
 mod scalars;
@@ -28,8 +30,9 @@ mod webhook;
 
 pub use self::{
     action::*, audit::*, backfill::*, checks::*, commit::*, details::*, event::*, fleet::*,
-    mirror::Convert, operation::*, operation_request::*, output::*, plan::*, policy::*, problem::*,
-    query::*, report::*, rollout::*, rule::*, run::*, sink::*, stats::*, token::*, webhook::*,
+    mirror::Convert, operation::*, operation_request::*, output::*, plan::*, plan_groups::*,
+    policy::*, problem::*, query::*, report::*, rollout::*, rollout_request::*, rule::*, run::*,
+    sink::*, stats::*, token::*, webhook::*,
 };
 pub use crate::domain::{
     event::Cursor,

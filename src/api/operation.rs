@@ -6,8 +6,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ConfigurationId, Confirm, Kind, NamePattern, OperationId, Organization, Outputs, PageStart,
-    Run, RunId, Several, Span, Tag, Workspace, WorkspaceId, WorkspacePattern, WorkspaceRef,
-    mirror::mirror,
+    RolloutId, Run, RunId, Several, Span, Tag, Workspace, WorkspaceId, WorkspacePattern,
+    WorkspaceRef, mirror::mirror,
 };
 use crate::domain::{operation, run};
 
@@ -37,6 +37,12 @@ pub struct Operation {
     pub reason: Option<Reason>,
     /// What it waits for, or why it ended, in words.
     pub detail: Option<String>,
+    /// Only while it is queued behind another run, which waits for a person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<RunId>,
+    /// Only if rollouts have it as a step, and only when it is read alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rollouts: Vec<RolloutId>,
     pub warnings: Vec<String>,
     /// Oldest first; each retry adds one.
     pub runs: Vec<RunId>,
@@ -57,6 +63,10 @@ pub struct Operation {
 }
 
 impl Operation {
+    pub fn has_reached(&self, until: Until) -> bool {
+        until.is_reached_in(self.state) || (until == Until::Decision && self.blocked_by.is_some())
+    }
+
     /// `runs` is searched for the operation's last.
     pub fn new(operation: &operation::Operation, runs: &[run::Run]) -> Self {
         let last = runs
@@ -81,6 +91,8 @@ impl Operation {
             is_final: it.state.is_final(),
             reason: it.reason.map(Into::into),
             detail: it.detail,
+            blocked_by: None,
+            rollouts: Vec::new(),
             warnings: it.warnings,
             runs: operation.runs().cloned().collect(),
             run: last.map(Run::summary),

@@ -139,7 +139,7 @@ fn fault(spec: &Spec) -> Option<&'static str> {
         (spec.guards.protect.len().max(spec.guards.prevent_destroy.len()) > MAX_GUARDS, "guards: at most 100 patterns in a list"),
         (spec.retries > MAX_RETRIES, "retries: at most 20"),
         (spec.retry_max_delay < spec.retry_delay, "retry_max_delay: make it at least as long as retry_delay"),
-        (spec.deadline == Some(Duration::ZERO), "deadline: make it longer than nothing, or leave it out"),
+        (spec.deadline == Some(Duration::ZERO), "deadline: make it more than 0, or leave it out"),
     ]
     .into_iter()
     .find_map(|(is_wrong, fault)| is_wrong.then_some(fault))

@@ -1,184 +1,19 @@
 //! Rollouts, and the requests about them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Condition, Kind, NamePattern, OperationId, OperationRequest, Organization, PageStart, Reason,
-    RolloutId, RunId, State, Tag, Workspace, mirror::mirror,
+    Kind, OperationId, PageStart, Reason, RolloutId, RunId, Several, State, Until, Workspace,
+    WorkspacePattern, mirror::mirror, text::some_of,
 };
-use crate::domain::{rollout, selector::Selector, trace::TraceParent};
+use crate::domain::rollout;
 
-/// Any further field is an operation's option, and the default for every step.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct RolloutRequest {
-    pub kind: Kind,
-    /// The most steps in flight; 10 by default.
-    #[schema(minimum = 1)]
-    pub max_parallel: Option<u32>,
-    /// When more steps than this have failed, no more start. By default there is no limit.
-    pub max_failures: Option<u32>,
-    /// Check it and answer with its steps, but start nothing.
-    pub dry_run: bool,
-    /// Where to look for the steps' tags and projects.
-    pub organization: Option<Organization>,
-    #[serde(alias = "step")]
-    #[schema(required, min_items = 1, max_items = 2000)]
-    pub steps: Vec<StepRequest>,
-    /// From the request's header.
-    #[serde(skip)]
-    pub trace_parent: Option<TraceParent>,
-    /// They are typed once a step's have been laid over them.
-    #[serde(flatten)]
-    pub options: BTreeMap<String, Value>,
-}
-
-/// Any further field is an operation's option.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct StepRequest {
-    /// For other steps' `after`.
-    pub name: Option<String>,
-    /// `org/name`, an id, or a pattern such as `org/service-*`.
-    pub workspace: Option<String>,
-    /// Only the workspaces that have this tag. A bare key fits only a tag with no value.
-    #[schema(value_type = Option<String>)]
-    pub tag: Option<Tag>,
-    /// Only those that have one of these.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(min_items = 1, max_items = 100)]
-    pub tags: Option<Vec<Tag>>,
-    /// Only those in one of these projects.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(min_items = 1, max_items = 100)]
-    pub projects: Option<Vec<NamePattern>>,
-    /// Only those for which this holds. It is over `workspace`.
-    #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
-    pub condition: Option<Condition>,
-    pub organization: Option<Organization>,
-    /// Steps' names, or workspaces and patterns within this rollout.
-    pub after: Vec<String>,
-    #[serde(flatten)]
-    pub options: BTreeMap<String, Value>,
-}
-
-impl StepRequest {
-    pub fn goes_by_labels(&self) -> bool {
-        self.tag.is_some()
-            || self.tags.is_some()
-            || self.projects.is_some()
-            || self.condition.is_some()
-    }
-
-    /// What narrows its `workspace`. A workspace must pass both.
-    pub fn selectors(&self) -> [Selector; 2] {
-        let by_tag = Selector {
-            tags: Vec::from_iter(self.tag.clone().map(Tag::exactly)),
-            ..Selector::default()
-        };
-        let by_others = Selector {
-            projects: self.projects.clone().unwrap_or_default(),
-            tags: self.tags.clone().unwrap_or_default(),
-            ..Selector::default()
-        };
-        [by_tag, by_others]
-    }
-}
-
-impl RolloutRequest {
-    /// Leaves every confirmation to a person.
-    pub fn confirm_by_hand(&mut self) {
-        let steps = self.steps.iter_mut().map(|step| &mut step.options);
-        for options in steps.chain([&mut self.options]) {
-            options.remove("confirm");
-        }
-    }
-
-    /// The start of a text that every step gets by default.
-    pub fn default_text(&self, option: &str) -> Option<String> {
-        let text = self.options.get(option)?.as_str()?.trim();
-        (!text.is_empty()).then(|| super::text::cut(text, 255))
-    }
-
-    /// Whether the options that every step gets can be read.
-    pub fn check_defaults(&self) -> Result<(), String> {
-        read_options(Map::from_iter(self.options.clone()), &ROLLOUT_FIELDS).map(drop)
-    }
-
-    /// The step's options over the rollout's. One file serves every kind of rollout, so those
-    /// that this kind does not take are left out.
-    pub fn operation_for(&self, step: &StepRequest) -> Result<OperationRequest, String> {
-        let mut merged: Map<_, _> = self
-            .options
-            .clone()
-            .into_iter()
-            .chain(step.options.clone())
-            .collect();
-        // A step that adds one guard must not lose the file's protection unawares.
-        if let (Some(Value::Object(all)), Some(Value::Object(own))) =
-            (self.options.get("guards"), merged.get_mut("guards"))
-        {
-            for (name, patterns) in ["protect", "prevent_destroy"]
-                .into_iter()
-                .filter_map(|it| all.get_key_value(it))
-            {
-                own.entry(name).or_insert_with(|| patterns.clone());
-            }
-        }
-        if let Some(field) = ["kind", "workspace"]
-            .into_iter()
-            .find(|field| merged.contains_key(*field))
-        {
-            return Err(format!(
-                "{field}: `kind` is the whole rollout's, and `workspace` one step's"
-            ));
-        }
-        let mut request = read_options(merged, &STEP_FIELDS)?;
-        request.kind = self.kind;
-        request.revision = request.revision.filter(|_| self.kind == Kind::Apply);
-        request.refresh_only &= self.kind == Kind::Plan;
-        request.allow_missing_configuration &= self.kind == Kind::Destroy;
-        request
-            .replace
-            .retain(|_| matches!(self.kind, Kind::Apply | Kind::Plan));
-        Ok(request)
-    }
-}
-
-const ROLLOUT_FIELDS: [&str; 4] = ["max_parallel", "max_failures", "organization", "steps"];
-const STEP_FIELDS: [&str; 8] = [
-    "name",
-    "workspace",
-    "tag",
-    "tags",
-    "projects",
-    "if",
-    "organization",
-    "after",
-];
-
-/// A word that is no option may be meant for one of the `fields` beside them.
-fn read_options(options: Map<String, Value>, fields: &[&str]) -> Result<OperationRequest, String> {
-    if options.contains_key("commit") {
-        return Err("commit: only a single operation takes one".to_owned());
-    }
-    serde_path_to_error::deserialize(options).map_err(|error| {
-        let is_unknown_option = error.path().iter().len() == 1 && error.inner().to_string().starts_with("unknown field");
-        match is_unknown_option {
-            true => format!(
-                "unknown field `{}`; expected {}, or an operation's option such as confirm or retries",
-                error.path(),
-                fields.join(", ")
-            ),
-            false => error.to_string(),
-        }
-    })
-}
+/// Of the workspaces that a sentence or a list names.
+pub const MAX_NAMED_WORKSPACES: usize = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Rollout {
@@ -196,6 +31,21 @@ pub struct Rollout {
     /// The same for its `reference`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    /// Only if the request had `waves`: how many there are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waves: Option<u32>,
+    /// Only while no further step may start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// Only while nothing can move until a person has decided on this run, which is no step's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<RunId>,
+    /// Only if somebody has canceled it. Until it is `final`, its runs are being stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canceled_by: Option<String>,
+    /// Only in a list: its first three.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workspaces: Vec<Workspace>,
     /// How many steps are in each state that any is in.
     pub counts: BTreeMap<StepState, usize>,
     /// By wave. Empty in a list, and in the events of a rollout of more than 50 while it runs.
@@ -213,16 +63,127 @@ pub struct RolloutStep {
     pub workspace: Workspace,
     /// The steps that it waits for. In a destroy, those are the ones that depend on it.
     pub after: Vec<Workspace>,
-    /// From 1. A step starts when its own `after` have succeeded, not with its wave.
+    /// From 1. Unless the rollout has `waves`, this is only its depth in the graph, and holds nothing back.
     pub wave: u32,
     pub state: StepState,
     pub operation: Option<OperationId>,
     pub run: Option<RunId>,
     pub reason: Option<Reason>,
     pub detail: Option<String>,
+    /// Only if somebody has skipped it on purpose. It then counts as done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
+    /// Only while it is queued behind another run, which waits for a person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Hold {
+    pub reason: HoldReason,
+    /// The one that is next. Null if somebody has paused the rollout.
+    pub wave: Option<u32>,
+    /// The end of an `interval`.
+    pub until: Option<Timestamp>,
+    /// In words.
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldReason {
+    Paused,
+    /// Of the next wave.
+    Approval,
+    /// The pause between two waves.
+    Interval,
+}
+
+impl Hold {
+    pub fn needs_person(&self) -> bool {
+        self.reason != HoldReason::Interval
+    }
+}
+
+impl From<rollout::Hold> for Hold {
+    fn from(hold: rollout::Hold) -> Self {
+        let (reason, wave, until) = match hold {
+            rollout::Hold::Paused(_) => (HoldReason::Paused, None, None),
+            rollout::Hold::Approval { wave } => (HoldReason::Approval, Some(wave), None),
+            rollout::Hold::Interval { wave, until } => {
+                (HoldReason::Interval, Some(wave), Some(until))
+            }
+        };
+        Self {
+            reason,
+            wave,
+            until,
+            detail: hold.to_string(),
+        }
+    }
+}
+
+impl RolloutStep {
+    /// Whether resuming would repeat it.
+    pub fn did_not_succeed(&self) -> bool {
+        use StepState::{Canceled, Failed, Skipped};
+        matches!(self.state, Failed | Canceled | Skipped) && !self.left_out
+    }
 }
 
 impl Rollout {
+    pub fn has_reached(&self, until: Until) -> bool {
+        until.is_reached_in(self.state) || (until == Until::Decision && self.blocked_by.is_some())
+    }
+
+    /// Its state, but `canceling` or `paused` where that says more.
+    pub fn standing(&self) -> String {
+        match self.hold.as_ref().map(|it| it.reason) {
+            _ if self.canceled_by.is_some() && !self.is_final => "canceling".to_owned(),
+            Some(HoldReason::Paused) => "paused".to_owned(),
+            _ => self.state.to_string(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.counts.values().sum()
+    }
+
+    /// For an entry of a list, as in "acme/a, acme/b, acme/c and 40 more".
+    pub fn named_workspaces(&self) -> String {
+        let names = self.workspaces.iter().map(ToString::to_string);
+        let rest = std::iter::repeat(String::new());
+        some_of(names.chain(rest).take(self.size()), self.workspaces.len())
+    }
+
+    /// Gives each step whose turn has not come a `detail` that says what it waits for.
+    pub fn explain_pending_steps(&mut self) {
+        let is_open = |it: &&RolloutStep| it.state == StepState::Pending || it.state.is_in_flight();
+        let open = self.steps.iter().filter(is_open);
+        let open = HashMap::<_, _>::from_iter(open.map(|it| (it.workspace.clone(), it.wave)));
+        let current_wave = open
+            .values()
+            .min()
+            .copied()
+            .filter(|_| self.waves.is_some());
+        for step in self
+            .steps
+            .iter_mut()
+            .filter(|it| it.state == StepState::Pending)
+        {
+            let needed = step.after.iter().filter(|it| open.contains_key(it));
+            let why = match (some_of(needed, MAX_NAMED_WORKSPACES), &self.hold) {
+                _ if current_wave.is_some_and(|wave| wave < step.wave) => {
+                    format!("waits for wave {} to end", step.wave - 1)
+                }
+                (needed, _) if !needed.is_empty() => format!("waits for {needed}"),
+                (_, Some(hold)) => hold.detail.clone(),
+                _ => format!("waits for its turn (max_parallel is {})", self.max_parallel),
+            };
+            step.detail.get_or_insert(why);
+        }
+    }
+
     /// As in "2 running, 5 succeeded".
     pub fn tally(&self) -> String {
         let counts = self.counts.iter();
@@ -243,6 +204,11 @@ impl Rollout {
             max_failures: it.max_failures,
             message: it.message.clone(),
             reference: it.reference.clone(),
+            waves: it.waves.as_ref().map(|waves| waves.count),
+            hold: it.hold().map(Into::into),
+            blocked_by: None,
+            canceled_by: it.cancellation.as_ref().map(|it| it.by.clone()),
+            workspaces: Vec::new(),
             counts: counts.collect(),
             steps: Vec::new(),
             created_by: it.created_by.clone(),
@@ -264,6 +230,8 @@ impl Rollout {
             run: step.progress.run.clone(),
             reason: step.progress.reason.map(Into::into),
             detail: step.progress.detail.clone(),
+            left_out: step.progress.is_left_out,
+            blocked_by: None,
         };
         Self {
             steps: it.steps.iter().map(step).collect(),
@@ -276,6 +244,12 @@ impl Rollout {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutsQuery {
+    /// Only those with a step in one of these: `org/name` or patterns with `*`, separated by commas.
+    #[param(value_type = Option<String>)]
+    pub workspace: Several<WorkspacePattern>,
+    /// Several are separated by commas. A page can then be short, or empty, and not be the last.
+    #[param(value_type = Option<String>)]
+    pub state: Several<State>,
     /// 100 by default and at most.
     #[param(minimum = 1, maximum = 4294967295_u32)]
     pub limit: Option<u32>,
@@ -302,6 +276,14 @@ pub struct WaitedRollout {
 pub struct Resume {
     /// Runs that people started in TFE, each to be taken as its workspace's step.
     pub adopt: Vec<RunId>,
+    /// Workspaces to leave out. The steps that depend on them go ahead.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(max_items = 2000)]
+    pub skip: Vec<WorkspacePattern>,
+    /// The wave that the caller means to start. If another is next, the request is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(maximum = 4294967295_u32)]
+    pub wave: Option<u32>,
 }
 
 mirror! {
@@ -325,9 +307,5 @@ mirror! {
 impl StepState {
     pub fn is_in_flight(self) -> bool {
         rollout::StepState::from(self).is_in_flight()
-    }
-
-    pub fn did_not_succeed(self) -> bool {
-        rollout::StepState::from(self).did_not_succeed()
     }
 }

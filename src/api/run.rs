@@ -10,7 +10,7 @@ use super::{
     WorkspaceId, WorkspacePattern,
     mirror::{Convert, mirror},
 };
-use crate::domain::{run, status, trigger::Trigger};
+use crate::domain::{operation::Marker, run, status, trigger::Trigger};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -44,6 +44,7 @@ pub struct Run {
     pub message: Option<String>,
     /// The run's page in TFE.
     pub url: Option<String>,
+    /// For an operation's run, whoever asked for the operation.
     pub created_by: Option<String>,
     pub created_at: Timestamp,
     /// When the run entered its status, by TFE's clock.
@@ -115,7 +116,7 @@ impl Run {
             destroy: run.facts.is_destroy(),
             message: facts.message,
             url: facts.url,
-            created_by: facts.created_by,
+            created_by: run.author().map(str::to_owned),
             created_at: facts.created_at,
             updated_at: run.updated_at,
             operation: run.operation(),
@@ -133,6 +134,11 @@ impl Run {
             version: run.version,
             timeline: None,
         }
+    }
+
+    /// Without the marker that ties the run to its operation.
+    pub fn written_message(&self) -> Option<&str> {
+        self.message.as_deref().map(Marker::strip)
     }
 
     /// Where it stands with the policies, each with a label, for a person.
@@ -185,6 +191,8 @@ pub struct RunsQuery {
     pub condition: Option<Condition>,
     /// Only runs whose plan is known to change this resource.
     pub resource: Option<AddressPattern>,
+    /// Only runs whose `created_by` is this, or matches this pattern with `*`.
+    pub author: Option<NamePattern>,
     /// Only runs that are known to come from this commit.
     pub commit: Option<CommitSha>,
     /// Several are separated by commas.

@@ -7,6 +7,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Cursor, Event, SinkName, mirror::mirror};
 use crate::domain::delivery;
 
+pub const TEST_EVENT: &str = "runbell.test";
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Sink {
     pub name: SinkName,
@@ -17,6 +19,9 @@ pub struct Sink {
     pub paused_because: Option<String>,
     /// It has asked for quiet until then, or is down and gets its next probe then.
     pub held_until: Option<Timestamp>,
+    /// When an event that has failed is sent again. Null while the sink is paused.
+    #[serde(default)]
+    pub next_try_at: Option<Timestamp>,
     /// Events still to deliver. Those that the sink has yet to read count, even if its filter will drop them.
     pub lag: u64,
     /// The age of the oldest of them.
@@ -31,11 +36,11 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// The latest attempt, unless it delivered.
+    /// The latest attempt, unless it delivered. A test that passes says nothing about real events.
     pub fn failure(&self) -> Option<&Attempt> {
-        self.attempts
-            .first()
-            .filter(|it| it.result != AttemptResult::Delivered)
+        let of_an_event = self.attempts.iter().find(|it| it.kind != TEST_EVENT);
+        let mut latest = self.attempts.first().into_iter().chain(of_an_event);
+        latest.find(|it| it.result != AttemptResult::Delivered)
     }
 }
 

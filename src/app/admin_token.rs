@@ -72,11 +72,11 @@ fn create(path: &Path) -> io::Result<()> {
 }
 
 /// To be moved to `path`. A temporary file is private from its first byte, and appears whole or not at all.
-pub(super) fn private_file(path: &Path, token: &str) -> io::Result<NamedTempFile> {
+pub(super) fn private_file(path: &Path, text: &str) -> io::Result<NamedTempFile> {
     let folder = super::outside::folder_of(path);
     fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
-    writeln!(file, "{token}")?;
+    writeln!(file, "{text}")?;
     file.as_file().sync_all().map(|()| file)
 }
 

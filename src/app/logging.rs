@@ -10,6 +10,7 @@ use tracing_subscriber::{
 use crate::config::{LogFormat, LogLevel};
 
 pub fn start(format: LogFormat, level: LogLevel) {
+    let no_color = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
     let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -22,7 +23,7 @@ pub fn start(format: LogFormat, level: LogLevel) {
         .with_target("runbell", level);
     let lines = fmt::layer().with_writer(stderr).with_target(false);
     let lines = match format {
-        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal() && !no_color).boxed(),
         LogFormat::Json => lines
             .json()
             .flatten_event(true)

@@ -6,6 +6,7 @@ mod connect;
 mod demo;
 mod doctor;
 mod import;
+mod init;
 mod logging;
 mod outside;
 mod probe;
@@ -30,6 +31,7 @@ pub use self::{
     demo::demo,
     doctor::{Finding, Level, Observer, doctor},
     import::import,
+    init::{check_settings, init},
     probe::{Report as ProbeReport, probe},
     saved_login::SavedLogin,
 };

@@ -167,7 +167,7 @@ fn services(runtime: &Arc<Runtime>, settings: &Settings, tasks: &mut JoinSet<()>
         reports: reports.clone(),
         policies: policies.clone(),
     });
-    let rollouts = Arc::new(Rollouts::new(operations.clone()));
+    let rollouts = Arc::new(Rollouts::new(operations.clone(), reports.clone()));
     Services {
         rules: Rules {
             runtime: runtime.clone(),

@@ -3,19 +3,20 @@
 use std::io::{self, IsTerminal};
 
 use super::{
+    bulk,
     client::{Client, Options},
-    exit::Usage,
+    exit::{Exit, Usage},
     output::{self, line},
     show,
-    target::{Target, run_id, target},
+    target::{RunRef, Target, run_ref, target},
 };
 use crate::api::{Action, Decision, Remark, RunId, Withdrawal, text::listed};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, or its URL in TFE
-    #[arg(value_parser = run_id)]
-    run: RunId,
+    /// A run's id or its URL in TFE, or a workspace for its current run
+    #[arg(value_parser = run_ref)]
+    run: RunRef,
     /// Why; TFE shows it beside your token's name
     #[arg(long, short = 'm', value_name = "TEXT")]
     comment: Option<String>,
@@ -33,10 +34,25 @@ pub struct ConfirmArgs {
 }
 
 #[derive(clap::Args)]
+pub struct DiscardArgs {
+    /// A run's id or its URL in TFE, or a workspace for its current run
+    #[arg(value_parser = run_ref, required_unless_present = "older_than")]
+    #[arg(conflicts_with_all = ["older_than", "yes", "organization", "workspace", "project", "tag"])]
+    run: Option<RunRef>,
+    #[command(flatten)]
+    stale: bulk::Stale,
+    /// Why; TFE shows it beside your token's name
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
 pub struct WithdrawArgs {
-    /// A run's id, or its URL in TFE
-    #[arg(value_parser = run_id)]
-    run: RunId,
+    /// A run's id or its URL in TFE, or a workspace for its current run
+    #[arg(value_parser = run_ref)]
+    run: RunRef,
     /// Somebody else's approval, which takes the admin scope
     #[arg(long, value_name = "NAME")]
     person: Option<String>,
@@ -46,7 +62,7 @@ pub struct WithdrawArgs {
 
 #[derive(clap::Args)]
 pub struct CancelArgs {
-    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    /// A run's id or its URL in TFE, a workspace for its current run, or the id of an operation or a rollout
     #[arg(value_parser = target, value_name = "ID")]
     target: Target,
     /// End a run that an earlier cancel did not stop. Its state may be left incomplete
@@ -61,9 +77,9 @@ pub struct CancelArgs {
 
 #[derive(clap::Args)]
 pub struct OverrideArgs {
-    /// A run's id, or its URL in TFE
-    #[arg(value_parser = run_id)]
-    run: RunId,
+    /// A run's id or its URL in TFE, or a workspace for its current run
+    #[arg(value_parser = run_ref)]
+    run: RunRef,
     /// Why the checks may be overridden
     #[arg(long, short = 'm', visible_alias = "comment", value_name = "TEXT")]
     reason: String,
@@ -78,8 +94,30 @@ pub async fn confirm(ConfirmArgs { args, break_glass }: ConfirmArgs) -> anyhow::
     act(args, Action::Confirm, break_glass).await
 }
 
-pub async fn discard(args: Args) -> anyhow::Result<()> {
-    act(args, Action::Discard, false).await
+pub async fn discard(
+    DiscardArgs {
+        run,
+        stale,
+        comment,
+        options,
+    }: DiscardArgs,
+) -> anyhow::Result<Exit> {
+    match run {
+        Some(run) => {
+            act(
+                Args {
+                    run,
+                    comment,
+                    options,
+                },
+                Action::Discard,
+                false,
+            )
+            .await?
+        }
+        None => return stale.discard(comment, &options).await,
+    }
+    Ok(Exit::Success)
 }
 
 async fn act(
@@ -92,9 +130,16 @@ async fn act(
     break_glass: bool,
 ) -> anyhow::Result<()> {
     let client = Client::new(&options)?;
-    // It does not ask, since scripts run at terminals too.
-    if matches!(action, Action::Confirm | Action::Override) && io::stderr().is_terminal() {
-        show::tell_findings(&client, &run).await;
+    let is_by_workspace = matches!(run, RunRef::Workspace(_));
+    let run = run.id(&client).await?;
+    if matches!(action, Action::Confirm | Action::Override) {
+        if io::stderr().is_terminal() {
+            show::tell_findings(&client, &run).await;
+        }
+        // Given a run it does not ask, since scripts run at terminals too.
+        if is_by_workspace {
+            agree_to(action, &run).await?;
+        }
     }
     let decision = client
         .act(
@@ -111,6 +156,19 @@ async fn act(
     } else {
         line(outcome(&run, &decision))
     }?)
+}
+
+/// A workspace's current run may not be the one that the person has seen.
+async fn agree_to(action: Action, run: &RunId) -> anyhow::Result<()> {
+    if !output::can_ask() {
+        let fix = format!(
+            "with no terminal to ask at, name the run that you have reviewed: `runbell {action} {run}`"
+        );
+        return Err(Usage(fix).into());
+    }
+    let is_agreed = output::is_agreed(format!("This will {action} {run}.")).await?;
+    anyhow::ensure!(is_agreed, "nothing was done");
+    Ok(())
 }
 
 pub fn outcome(run: &RunId, decision: &Decision) -> String {
@@ -153,9 +211,9 @@ pub async fn withdraw(
         options,
     }: WithdrawArgs,
 ) -> anyhow::Result<()> {
-    let run = Client::new(&options)?
-        .withdraw(&run, &Withdrawal { person })
-        .await?;
+    let client = Client::new(&options)?;
+    let run = run.id(&client).await?;
+    let run = client.withdraw(&run, &Withdrawal { person }).await?;
     let left = run.approvals.as_ref().map(|it| format!("; it has {it}"));
     Ok(match options.json {
         true => output::json(&run),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     client::{Client, Options, patiently},
-    output::{self, inert, line, progress, time},
+    meter,
+    output::{self, line, progress, time},
 };
 use crate::api::{Backfill, BackfillRequest, BackfillState, Organization, Span, text::counted};
 
@@ -46,20 +46,12 @@ pub async fn run(
         time(backfill.since)
     ));
 
-    let bar = ProgressBar::new(100).with_style(
-        ProgressStyle::with_template("[{bar:30}] {pos:>3}%  {wide_msg}")?.progress_chars("=> "),
-    );
     while backfill.state == BackfillState::Running {
         let (percent, words) = standing(&backfill);
-        if bar.is_hidden() && words != bar.message() {
-            progress(format_args!("{percent:>3}%  {words}"));
-        }
-        bar.set_position(percent);
-        bar.set_message(words);
+        meter::advance(percent, 100, &format!("{percent:>3}%  {words}"));
         tokio::time::sleep(INTERVAL).await;
         backfill = patiently(|| client.backfill(&organization)).await?;
     }
-    bar.finish_and_clear();
 
     let (imported, problem) = (
         counted(backfill.imported as usize, "run"),
@@ -82,7 +74,7 @@ pub async fn run(
 }
 
 /// TFE does not count an organization's runs, so progress is by time.
-fn standing(it: &Backfill) -> (u64, String) {
+fn standing(it: &Backfill) -> (usize, String) {
     let back_to = |time| it.started_at.duration_since(time).as_secs_f64();
     let problem = it
         .problem
@@ -90,11 +82,11 @@ fn standing(it: &Backfill) -> (u64, String) {
         .map(|problem| format!("; trying again: {problem}"));
     let runs = counted(it.imported as usize, "run");
     (
-        (back_to(it.reached) / back_to(it.since) * 100.0).min(100.0) as u64,
-        inert(&format!(
+        (back_to(it.reached) / back_to(it.since) * 100.0).min(100.0) as usize,
+        format!(
             "{runs}, back to {}{}",
             time(it.reached),
             problem.unwrap_or_default()
-        )),
+        ),
     )
 }

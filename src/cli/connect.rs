@@ -1,15 +1,13 @@
 //! `connect`, and the arguments that it shares with `doctor`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::{
     SettingsFile,
     exit::Exit,
+    meter,
     output::{self, line, progress},
 };
 use crate::{
@@ -82,22 +80,6 @@ impl From<Which> for Selection {
     }
 }
 
-/// Says how far a long job has got, every two seconds.
-pub struct Meter(Instant);
-
-impl Meter {
-    pub fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    pub fn show(&mut self, done: usize, all: usize) {
-        if self.0.elapsed() >= Duration::from_secs(2) {
-            self.0 = Instant::now();
-            progress(format_args!("{done} of {all} workspaces"));
-        }
-    }
-}
-
 #[derive(Default, Serialize)]
 struct Report {
     dry_run: bool,
@@ -118,16 +100,13 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         (_, Some(RunTask::Mandatory)) => Some(TaskAim::Install(Enforcement::Mandatory)),
         (Aim::Connect, None) => None,
     };
-    let (mut report, mut meter) = (
-        Report {
-            dry_run: args.dry_run,
-            ..Report::default()
-        },
-        Meter::start(),
-    );
+    let mut report = Report {
+        dry_run: args.dry_run,
+        ..Report::default()
+    };
     let mut causes = BTreeSet::new();
     let hear = |it: Connection, all| {
-        meter.show(it.done, all);
+        meter::count_workspaces(it.done, all);
         if !args.json && it.result < Connected::Unchanged {
             let (would, why) = (
                 if args.dry_run { "would be " } else { "" },

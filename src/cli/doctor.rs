@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use super::{
     SettingsFile,
-    connect::{Meter, Which},
+    connect::Which,
     exit::Exit,
+    meter,
     output::{self, line, progress},
 };
 use crate::{
@@ -35,8 +36,6 @@ struct Report {
     findings: Vec<Finding>,
     #[serde(skip)]
     is_quiet: bool,
-    #[serde(skip)]
-    meter: Meter,
 }
 
 impl Observer for Report {
@@ -50,13 +49,13 @@ impl Observer for Report {
             let _ = finding
                 .fix
                 .as_ref()
-                .map(|fix| line(format_args!("{:20} Mend: {fix}", "")));
+                .map(|fix| line(format_args!("{:20} Fix: {fix}", "")));
         }
         self.findings.push(finding);
     }
 
     fn surveyed(&mut self, done: usize, all: usize) {
-        self.meter.show(done, all);
+        meter::count_workspaces(done, all);
     }
 }
 
@@ -92,7 +91,6 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let mut report = Report {
         findings: Vec::new(),
         is_quiet: args.json,
-        meter: Meter::start(),
     };
     app::doctor(
         args.settings.path(),

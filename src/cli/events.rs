@@ -9,7 +9,9 @@ use super::{
     listing::{Choice, Format, choosing, csv},
     output::{self, headline, time},
 };
-use crate::api::{After, CommitUpdate, Cursor, Event, EventsQuery, Several, TypePattern};
+use crate::api::{
+    After, AuditEntry, CommitUpdate, Cursor, Event, EventsQuery, Run, Several, TypePattern,
+};
 
 /// How far back `--follow` starts, like `tail -f`.
 const RECENT: i64 = 100;
@@ -141,7 +143,9 @@ fn describe(event: &Event, format: Format) -> io::Result<()> {
         gist.id.or(event
             .data_as::<CommitUpdate>()
             .map(|_| event.subject.clone())),
-        gist.status.or(gist.message.as_deref().map(headline)),
+        deed(event)
+            .or(gist.status)
+            .or(gist.message.as_deref().map(headline)),
     ];
     let about: Vec<_> = about.into_iter().flatten().collect();
     output::line(format_args!(
@@ -149,4 +153,29 @@ fn describe(event: &Event, format: Format) -> io::Result<()> {
         event.kind,
         about.join("  ")
     ))
+}
+
+/// Who did what, for an event that is about that.
+fn deed(event: &Event) -> Option<String> {
+    let comment = |text: Option<String>| text.map(|it| format!(": {}", headline(&it)));
+    if let Some(entry) = event.data_as::<AuditEntry>() {
+        let on = entry.subject.as_ref().map(|it| format!(" on {it}"));
+        return Some(format!(
+            "{} by {}{}, {}",
+            entry.action,
+            entry.who(),
+            on.unwrap_or_default(),
+            entry.result
+        ));
+    }
+    let run = event.data_as::<Run>()?;
+    let (deed, comment) = match (run.action, run.approval) {
+        (Some(decision), _) => (decision.to_string(), comment(decision.comment)),
+        (_, Some(approval)) => (
+            format!("approval of {}", approval.person),
+            comment(approval.comment),
+        ),
+        _ => return None,
+    };
+    Some(deed + &comment.unwrap_or_default())
 }

@@ -95,7 +95,7 @@ pub async fn workspaces(WorkspacesArgs { state, common }: WorkspacesArgs) -> any
             it.state.to_string(),
             it.last_apply
                 .as_ref()
-                .map(|run| time(run.updated_at))
+                .map(|run| common.format.time(run.updated_at))
                 .unwrap_or_default(),
             answer(Some(it.drift.is_some())),
             answer(it.locked),
@@ -140,10 +140,10 @@ pub async fn status(
     ];
     let of_runs = of_runs.map(|(name, runs)| {
         let rows = runs.items.iter().map(|run| {
-            let message = headline(run.message.as_deref().unwrap_or_default());
+            let message = headline(run.written_message().unwrap_or_default());
             [
                 run.workspace.to_string(),
-                time(run.updated_at),
+                output::moment(run.updated_at),
                 run.id.to_string(),
                 standing(run),
                 message,
@@ -157,7 +157,7 @@ pub async fn status(
             .map(|it| counted(it, "resource"));
         [
             it.workspace.to_string(),
-            time(it.found_at),
+            output::moment(it.found_at),
             resources.unwrap_or_default(),
             String::new(),
             String::new(),

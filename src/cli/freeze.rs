@@ -81,6 +81,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     Ok(match json {
         true => output::json(&freeze),
+        false if verb == "lifted" => {
+            line(format_args!("{} lifted: {}", name(&freeze), freeze.scope()))
+        }
         false => line(format_args!(
             "{} {verb}: {}, {}",
             name(&freeze),

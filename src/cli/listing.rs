@@ -76,6 +76,13 @@ impl Format {
         Ok(())
     }
 
+    pub fn time(self, at: jiff::Timestamp) -> String {
+        match self.csv {
+            true => super::output::time(at),
+            false => super::output::moment(at),
+        }
+    }
+
     /// A table has room for the first line alone.
     pub fn text(self, text: Option<&str>) -> String {
         match (text.unwrap_or_default(), self.csv) {

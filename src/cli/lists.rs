@@ -3,11 +3,12 @@
 use super::{
     client::{Client, Options},
     listing::{Choice, Format, choosing, one_of},
-    output::{self, progress, time},
+    output::{self, progress},
     show::standing,
 };
 use crate::api::{
-    AddressPattern, CommitSha, Condition, OperationsQuery, Phase, RunsQuery, Several, State,
+    AddressPattern, CommitSha, Condition, NamePattern, OperationsQuery, Phase, RunsQuery, Several,
+    State,
 };
 
 #[derive(clap::Args)]
@@ -34,6 +35,9 @@ pub struct RunsArgs {
     /// Only those whose plan changes this resource, type or module, or a pattern with *
     #[arg(long, value_name = "ADDRESS")]
     resource: Option<AddressPattern>,
+    /// Only those that this person or token started
+    #[arg(long, value_name = "NAME")]
+    author: Option<NamePattern>,
     /// Only those of this commit
     #[arg(long, value_name = "SHA")]
     commit: Option<CommitSha>,
@@ -58,6 +62,7 @@ pub async fn runs(args: RunsArgs) -> anyhow::Result<()> {
         phase,
         unfinished,
         resource,
+        author,
         commit,
         condition,
         filter,
@@ -67,6 +72,7 @@ pub async fn runs(args: RunsArgs) -> anyhow::Result<()> {
         filter.choice,
         RunsQuery {
             resource,
+            author,
             commit,
             condition,
             phase: Several(phase),
@@ -88,12 +94,12 @@ pub async fn runs(args: RunsArgs) -> anyhow::Result<()> {
         return Ok(output::json(&all)?);
     }
     let rows = all.runs.iter().map(|run| {
-        let message = filter.format.text(run.message.as_deref());
+        let message = filter.format.text(run.written_message());
         [
             run.id.to_string(),
             run.workspace.to_string(),
             standing(run),
-            time(run.updated_at),
+            filter.format.time(run.updated_at),
             message,
         ]
     });
@@ -144,7 +150,7 @@ pub async fn operations(OperationsArgs { state, filter }: OperationsArgs) -> any
             it.workspace.to_string(),
             it.kind.to_string(),
             it.state.to_string(),
-            time(it.updated_at),
+            filter.format.time(it.updated_at),
             detail,
         ]
     });

@@ -8,8 +8,9 @@ use strum::VariantArray;
 use super::{
     client::{self, Client, Options, patiently},
     listing::one_of,
+    meter,
     output::{self, progress},
-    target::run_id,
+    target::{RunRef, run_ref},
     wait::ONE_REQUEST,
 };
 use crate::api::{LogKind, LogPart, Phase, Run, RunId, Span, WaitQuery};
@@ -18,9 +19,9 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, or its URL in TFE
-    #[arg(value_parser = run_id)]
-    run: RunId,
+    /// A run's id or its URL in TFE, or a workspace for its current run
+    #[arg(value_parser = run_ref)]
+    run: RunRef,
     /// Go on printing until the run ends
     #[arg(long, short)]
     follow: bool,
@@ -38,6 +39,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         text: &'a str,
     }
     let client = Client::new(&args.options)?;
+    let run = args.run.id(&client).await?;
+    meter::note(&format!("waiting for more of the logs of {run}"));
     let mut is_first_request = true;
     for &log in LogKind::VARIANTS
         .iter()
@@ -45,7 +48,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     {
         let (mut offset, mut has_heading) = (0, false);
         loop {
-            let ask = async || client.log(&args.run, log, offset).await;
+            let ask = async || client.log(&run, log, offset).await;
             let is_patient = args.follow && !std::mem::take(&mut is_first_request);
             let LogPart { text, next, done } = if is_patient {
                 patiently(ask).await
@@ -62,9 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             }
             match (done, next > offset) {
                 (false, true) => offset = next,
-                (false, false) if args.follow => {
-                    until_worth_a_look(&client, &args.run, log).await?
-                }
+                (false, false) if args.follow => until_worth_a_look(&client, &run, log).await?,
                 _ => break,
             }
         }

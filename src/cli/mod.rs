@@ -3,6 +3,8 @@
 mod act;
 mod audit;
 mod backfill;
+mod bulk;
+mod config;
 mod connect;
 mod doctor;
 mod drive;
@@ -14,6 +16,9 @@ mod listing;
 mod lists;
 mod login;
 mod logs;
+#[cfg(test)]
+mod manual;
+mod meter;
 mod output;
 mod provider;
 mod rollout;
@@ -43,6 +48,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented settings file, with fresh secrets
+    Init(config::InitArgs),
+    /// Check a settings file, or print a JSON Schema
+    #[command(subcommand)]
+    Config(config::Command),
     /// Run the service
     Serve(SettingsFile),
     /// Create or repair an organization's notification configurations
@@ -103,13 +113,13 @@ enum Command {
     Destroy(Box<drive::DestroyArgs>),
     /// Run workspaces in dependency order
     #[command(after_help = exit::HELP)]
-    Rollout(rollout::Args),
+    Rollout(Box<rollout::Args>),
     /// Confirm a run's plan, or under a policy approve it
     Confirm(act::ConfirmArgs),
     /// Take an approval back
     Withdraw(act::WithdrawArgs),
-    /// Discard a run that has not begun applying
-    Discard(act::Args),
+    /// Discard a run that has not begun applying, or all that have waited too long
+    Discard(Box<act::DiscardArgs>),
     /// Interrupt a run, or cancel an operation or a rollout
     Cancel(act::CancelArgs),
     /// Override the failed checks that hold a run
@@ -156,7 +166,10 @@ pub fn main() -> ExitCode {
     let command = (!crate::provider::is_plugin()).then(|| Cli::parse().command);
     let work = async {
         match command {
-            Some(command) => command.run().await,
+            Some(command) => match command.long_work() {
+                Some(note) => meter::during(note, Box::pin(command.run())).await,
+                None => Box::pin(command.run()).await,
+            },
             None => crate::provider::serve().await.map(|()| Exit::Success),
         }
     };
@@ -182,8 +195,26 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
+    /// What to say while it has nothing else to say, if it can take long.
+    fn long_work(&self) -> Option<&'static str> {
+        match self {
+            Self::Connect(_) | Self::Doctor(_) | Self::Backfill(_) => Some("waiting for TFE"),
+            Self::Backup { .. } | Self::Import { .. } => Some("copying the database"),
+            Self::Wait(_)
+            | Self::Logs(_)
+            | Self::Apply(_)
+            | Self::Plan(_)
+            | Self::Destroy(_)
+            | Self::Discard(_)
+            | Self::Rollout(_) => Some("waiting for runbell"),
+            _ => None,
+        }
+    }
+
     async fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Init(args) => config::init(args)?,
+            Self::Config(command) => config::run(command)?,
             Self::Serve(settings) => app::serve(settings.path()).await?,
             Self::Connect(args) => return connect::run(args).await,
             Self::Doctor(args) => return doctor::run(args).await,
@@ -220,14 +251,14 @@ impl Command {
             Self::Apply(args) => return drive::apply(*args).await,
             Self::Plan(args) => return drive::plan(*args).await,
             Self::Destroy(args) => return drive::destroy(*args).await,
-            Self::Rollout(args) => return rollout::run(args).await,
+            Self::Rollout(args) => return rollout::run(*args).await,
             Self::Confirm(args) => act::confirm(args).await?,
             Self::Withdraw(args) => act::withdraw(args).await?,
             Self::Freeze(args) => freeze::run(*args).await?,
             Self::Audit(args) => audit::run(*args).await?,
             Self::Login(args) => login::login(args).await?,
             Self::Logout(args) => login::logout(args).await?,
-            Self::Discard(args) => act::discard(args).await?,
+            Self::Discard(args) => return act::discard(*args).await,
             Self::Cancel(args) => act::cancel(args).await?,
             Self::Override(args) => act::override_checks(args).await?,
             Self::Events(args) => events::run(args).await?,

@@ -13,7 +13,7 @@ use crate::api::{Commit, Details, Excerpt, Operation, Run};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    /// A run's id or its URL in TFE, a workspace for its current run, or the id of an operation or a rollout
     #[arg(value_parser = target, value_name = "ID")]
     target: Target,
     #[command(flatten)]
@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let client = Client::new(&args.options)?;
     let id = match args.target {
-        Target::Run(id) => id,
+        Target::Run(run) => run.id(&client).await?,
         Target::Rollout(id) => return super::rollout::show(&client, &id, args.options.json).await,
         Target::Operation(id) => {
             let operation = client.operation(&id).await?;
@@ -81,7 +81,7 @@ fn print_run(details: &Details) -> io::Result<()> {
             .map(|id| ("Operation", id.to_string())),
     );
     fields.extend(run.url.clone().map(|url| ("URL", url)));
-    fields.extend(run.message.clone().map(|message| ("Message", message)));
+    fields.extend(run.written_message().map(|it| ("Message", it.to_owned())));
     fields.extend(findings(details));
     let approvals = run.approvals.iter().flat_map(|it| &it.given);
     fields.extend(approvals.filter_map(|it| {

@@ -211,9 +211,9 @@ fn print<T: Serialize>(
 
 fn lag(sink: &Sink) -> String {
     match sink.lag {
-        0 => "nothing owed".to_owned(),
+        0 => "nothing to deliver".to_owned(),
         events => format!(
-            "{events} owed, for {}",
+            "{events} to deliver, the oldest for {}",
             Span(Duration::from_secs(sink.lag_seconds as u64))
         ),
     }
@@ -238,6 +238,7 @@ fn show(sink: &Sink) -> anyhow::Result<()> {
             format!("{}{}", sink.state, why.unwrap_or_default()),
         ),
         ("Held until", sink.held_until.map(time).unwrap_or_default()),
+        ("Next try", sink.next_try_at.map(time).unwrap_or_default()),
         ("Lag", lag(sink)),
         ("Delivered", sink.delivered.to_string()),
         ("Dead letters", sink.dead_letters.to_string()),

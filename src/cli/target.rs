@@ -1,12 +1,49 @@
 //! What a command's argument names.
 
-use crate::api::{OperationId, RolloutId, RunId};
+use anyhow::Context;
+
+use super::{client::Client, output::progress};
+use crate::api::{OperationId, RolloutId, RunId, Several, Workspace, WorkspacesQuery};
 
 #[derive(Clone)]
 pub enum Target {
-    Run(RunId),
+    Run(RunRef),
     Operation(OperationId),
     Rollout(RolloutId),
+}
+
+#[derive(Clone)]
+pub enum RunRef {
+    Id(RunId),
+    /// Stands for its current run.
+    Workspace(Workspace),
+}
+
+impl RunRef {
+    pub async fn id(self, client: &Client) -> anyhow::Result<RunId> {
+        let workspace = match self {
+            Self::Id(id) => return Ok(id),
+            Self::Workspace(workspace) => workspace,
+        };
+        let query = WorkspacesQuery {
+            workspace: Several(vec![workspace.to_string().parse()?]),
+            ..WorkspacesQuery::default()
+        };
+        let mut found = client.workspaces(&query).await?.workspaces.into_iter();
+        let found = found.find(|it| it.workspace.key() == workspace.key());
+        let found = found.with_context(|| {
+            format!("no workspace {workspace} is known; `runbell workspaces` lists those that you may see")
+        })?;
+        let run = found.current_run.with_context(|| {
+            let organization = workspace.organization();
+            format!("no run of {workspace} is known; `runbell backfill {organization}` imports earlier ones")
+        })?;
+        progress(format_args!(
+            "The current run of {workspace} is {}.",
+            run.id
+        ));
+        Ok(run.id)
+    }
 }
 
 pub fn target(text: &str) -> Result<Target, String> {
@@ -16,7 +53,20 @@ pub fn target(text: &str) -> Result<Target, String> {
         .map(Target::Operation)
         .or_else(|_| id.parse().map(Target::Rollout));
     let ids = ", an operation's id (op-…) or a rollout's (ro-…)";
-    ours.or_else(|_| run_id(text).map(Target::Run).map_err(|fix| fix + ids))
+    let ours = ours.ok().filter(|_| !id.contains('/'));
+    ours.map_or_else(
+        || run_ref(text).map(Target::Run).map_err(|fix| fix + ids),
+        Ok,
+    )
+}
+
+pub fn run_ref(text: &str) -> Result<RunRef, String> {
+    match text.trim().parse() {
+        Ok(workspace) if text.matches('/').count() == 1 => Ok(RunRef::Workspace(workspace)),
+        _ => run_id(text)
+            .map(RunRef::Id)
+            .map_err(|fix| fix + ", or a workspace (ORG/NAME)"),
+    }
 }
 
 pub fn run_id(text: &str) -> Result<RunId, String> {

@@ -181,8 +181,23 @@ impl Client {
         self.post(&["rollouts"], request).await
     }
 
-    pub async fn rollouts(&self) -> Result<api::RolloutPage> {
-        self.json(self.get(&["rollouts"], &())).await
+    pub async fn rollouts(&self, query: &api::RolloutsQuery) -> Result<api::RolloutPage> {
+        self.json(self.get(&["rollouts"], query)).await
+    }
+
+    pub async fn plan_groups(&self, id: &api::RolloutId) -> Result<api::PlanGroups> {
+        self.json(self.get(&["rollouts", id.as_str(), "plans"], &()))
+            .await
+    }
+
+    pub async fn pause_rollout(
+        &self,
+        id: &api::RolloutId,
+        comment: Option<String>,
+    ) -> Result<api::Rollout> {
+        let remark = api::Remark::from(comment);
+        self.post(&["rollouts", id.as_str(), "pause"], &remark)
+            .await
     }
 
     pub async fn rollout(&self, id: &api::RolloutId) -> Result<api::Rollout> {

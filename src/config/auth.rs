@@ -53,6 +53,7 @@ pub struct Issuer {
 }
 
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
     oidc: Option<WrittenOidc>,
@@ -60,6 +61,7 @@ pub struct Written {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct WrittenIssuer {
     name: String,
@@ -69,17 +71,20 @@ struct WrittenIssuer {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WrittenGrant {
     groups: Option<List<String>>,
     issuer: Option<String>,
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, serde_json::Value>"))]
     claims: BTreeMap<String, toml::Value>,
     scopes: List<Scope>,
     workspaces: Option<List<WorkspacePattern>>,
     projects: Option<List<NamePattern>>,
     tags: Option<List<Tag>>,
     /// Only so that it is refused with its reason.
+    #[cfg_attr(test, schemars(skip))]
     #[serde(rename = "if")]
     condition: Option<String>,
 }

@@ -85,10 +85,12 @@ fn from_hcl(text: &str, host: &str) -> Option<String> {
 
 fn from_json(text: &str, host: &str) -> Option<String> {
     #[derive(Deserialize)]
+    #[cfg_attr(test, derive(schemars::JsonSchema))]
     struct File {
         credentials: HashMap<String, Entry>,
     }
     #[derive(Deserialize)]
+    #[cfg_attr(test, derive(schemars::JsonSchema))]
     struct Entry {
         token: Option<String>,
     }

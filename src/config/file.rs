@@ -14,6 +14,7 @@ use crate::domain::{
 };
 
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub listen: Option<Listen>,
@@ -57,6 +58,7 @@ impl TryFrom<String> for Listen {
 }
 
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
     pub format: LogFormat,
@@ -64,6 +66,7 @@ pub struct Log {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LogFormat {
     #[default]
@@ -72,6 +75,7 @@ pub enum LogFormat {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LogLevel {
     Error,
@@ -82,6 +86,7 @@ pub enum LogLevel {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub read_timeout: Interval,
@@ -105,6 +110,7 @@ impl Default for Http {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Tfe {
     pub address: Option<String>,
@@ -139,6 +145,7 @@ impl Default for Tfe {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Reconcile {
     pub notice_within: Option<IntervalOrOff>,
@@ -169,6 +176,7 @@ impl Default for Reconcile {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Operations {
     pub settle_time: Interval,
@@ -185,6 +193,7 @@ impl Default for Operations {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Token {
     pub name: String,
@@ -195,11 +204,13 @@ pub struct Token {
     pub projects: Option<List<NamePattern>>,
     pub tags: Option<List<Tag>>,
     /// Only so that it is refused with its reason.
+    #[cfg_attr(test, schemars(skip))]
     #[serde(rename = "if")]
     pub condition: Option<String>,
 }
 
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub retention: Option<Scalar<String>>,

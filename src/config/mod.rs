@@ -11,6 +11,8 @@ mod reports;
 mod resolve;
 mod review;
 mod rules;
+#[cfg(test)]
+mod schema_tests;
 mod selector;
 mod sinks;
 mod slack;

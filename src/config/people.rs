@@ -36,6 +36,7 @@ pub struct Oidc {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WrittenOidc {
     issuer: String,
@@ -52,6 +53,7 @@ pub struct WrittenOidc {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WrittenPerson {
     name: String,

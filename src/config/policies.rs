@@ -18,6 +18,7 @@ use crate::domain::{
 const MAX_APPROVALS: u32 = 20;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Written {
     name: String,
@@ -34,6 +35,7 @@ pub struct Written {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct WrittenFreeze {
     from: Scalar<String>,

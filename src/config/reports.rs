@@ -25,6 +25,7 @@ pub struct Reports {
 }
 
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
     workspaces: Option<List<WorkspacePattern>>,

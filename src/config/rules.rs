@@ -33,6 +33,7 @@ const MAX_RULES: usize = 200;
 const MAX_PER_HOUR: u32 = 10_000;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Written {
     name: RuleName,
@@ -59,6 +60,7 @@ pub struct Written {
 
 /// The stored form would pass over a misspelt key.
 #[derive(Deserialize, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 struct WrittenGuards {
     max_destroy: Option<Scalar<u32>>,

@@ -41,6 +41,7 @@ pub struct Sink {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Start {
     #[default]
@@ -79,6 +80,7 @@ pub struct PagerDuty {
 
 /// What a person can be paged for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Alert {
@@ -106,6 +108,7 @@ pub struct Nats {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 enum Kind {
@@ -118,6 +121,7 @@ enum Kind {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Written {
     name: SinkName,

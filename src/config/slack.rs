@@ -44,6 +44,7 @@ pub struct Route {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Written {
     bot_token: Secret,
@@ -62,6 +63,7 @@ pub struct Written {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct WrittenRoute {
     channel: SlackId,
@@ -75,6 +77,7 @@ struct WrittenRoute {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct WrittenRule {
     #[serde(default)]

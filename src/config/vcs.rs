@@ -47,6 +47,7 @@ pub enum ForgeLogin {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Written {
     kind: ForgeKind,

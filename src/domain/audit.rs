@@ -32,6 +32,7 @@ pub enum Action {
     Bypass,
     PreApply,
     Start,
+    Pause,
     Resume,
     Release,
     ReadSecrets,

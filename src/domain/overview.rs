@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{run::Run, text::cut, time::TimeExt};
+use super::{operation::Marker, run::Run, text::cut, time::TimeExt};
 
 /// Of a run that has not ended. The numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,8 +27,8 @@ impl Run {
 
     /// What a search looks through, in lower case.
     pub fn words(&self) -> String {
-        let [author, message] = [&self.facts.created_by, &self.facts.message]
-            .map(|it| it.as_deref().unwrap_or_default());
+        let author = self.author().unwrap_or_default();
+        let message = Marker::strip(self.facts.message.as_deref().unwrap_or_default());
         // PostgreSQL stores no NUL.
         cut(&format!("{} {author} {message}", self.workspace), 300)
             .to_lowercase()

@@ -54,6 +54,18 @@ pub fn listed(items: &[impl AsRef<str>], conjunction: &str) -> String {
     }
 }
 
+/// The first few, and how many more: "a, b and 3 more".
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let mut shown = Vec::from_iter(names.by_ref().take(most).map(|it| it.to_string()));
+    shown.extend(
+        Some(names.count())
+            .filter(|it| *it > 0)
+            .map(|it| format!("{it} more")),
+    );
+    listed(&shown, "and")
+}
+
 /// Replaces whatever could move the cursor, restyle the terminal or reorder the text.
 pub fn inert(text: &str) -> String {
     let replace = |c: char| match c {

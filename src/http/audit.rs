@@ -73,6 +73,8 @@ pub fn refusal(
         (.., Some("cancel")) => Action::Cancel,
         (.., Some("force-cancel")) => Action::ForceCancel,
         (.., Some("override")) => Action::Override,
+        ("rollouts", _, Some("pause")) => Action::Pause,
+        (.., Some("release")) => Action::Release,
         (.., Some("resume")) => Action::Resume,
         _ => Action::Request,
     };

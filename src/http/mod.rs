@@ -97,6 +97,8 @@ fn routes() -> OpenApiRouter<App> {
         .routes(routes!(rollouts::read_rollout))
         .routes(routes!(rollouts::wait_for_rollout))
         .routes(routes!(rollouts::cancel_rollout))
+        .routes(routes!(rollouts::group_plans))
+        .routes(routes!(rollouts::pause_rollout))
         .routes(routes!(rollouts::resume_rollout))
         .routes(routes!(rules::list_rules))
         .routes(routes!(rules::test_rule))
@@ -127,6 +129,7 @@ pub fn whole() -> Router<App> {
     router
         .merge(ui::routes())
         .route("/openapi.json", get(description))
+        .fallback(ui::no_such_page)
 }
 
 /// For an address that is open to the world.
@@ -137,11 +140,11 @@ pub fn hooks_alone() -> Router<App> {
         .route("/hooks/slack", post(slack::receive_from_slack))
         .route("/healthz", get(probes::healthz))
         .route("/readyz", get(probes::readyz))
+        .fallback(problem::no_such_route)
 }
 
 pub fn finish(routes: Router<App>, app: App) -> Router {
     routes
-        .fallback(problem::no_such_route)
         .method_not_allowed_fallback(problem::no_such_method)
         .with_state(app)
 }

@@ -1,5 +1,7 @@
 //! Rollouts.
 
+use std::time::Duration;
+
 use axum::{
     Json,
     extract::State,
@@ -125,9 +127,51 @@ pub async fn cancel_rollout(
     ))
 }
 
+/// Group a rollout's plans
+///
+/// One request reads plans from TFE for about ten seconds. Ask again while `unread` is above 0.
+#[utoipa::path(
+    get, path = "/v1/rollouts/{id}/plans", tag = "rollouts",
+    params(("id" = RolloutId, Path)),
+    responses((status = 200, description = "The plans that make the same changes", body = api::PlanGroups)),
+)]
+pub async fn group_plans(
+    State(app): State<App>,
+    permit: Permit<Read>,
+    Id(id): Id<RolloutId>,
+) -> Result<Json<api::PlanGroups>> {
+    let patience = Duration::from_secs(10);
+    Ok(Json(
+        app.services.rollouts.plans(&permit, &id, patience).await?,
+    ))
+}
+
+/// Pause a rollout
+///
+/// No more steps start until it is resumed. Those in flight go on.
+#[utoipa::path(
+    post, path = "/v1/rollouts/{id}/pause", tag = "rollouts",
+    params(("id" = RolloutId, Path)),
+    request_body = Option<api::Remark>,
+    responses(
+        (status = 200, description = "It is paused", body = api::Rollout),
+        (status = 409, description = "It has ended, or is being canceled"),
+    ),
+)]
+pub async fn pause_rollout(
+    State(app): State<App>,
+    permit: Permit<Operate>,
+    Id(id): Id<RolloutId>,
+    JsonBody(remark): JsonBody<api::Remark>,
+) -> Result<Json<api::Rollout>> {
+    Ok(Json(
+        app.services.rollouts.pause(&permit, &id, remark).await?,
+    ))
+}
+
 /// Resume a rollout
 ///
-/// It repeats only the steps that failed, were canceled or were skipped.
+/// One that has a `hold` goes on, and a wave's approval needs the `approve` scope. Any other repeats the steps that failed, were canceled or were skipped.
 #[utoipa::path(
     post, path = "/v1/rollouts/{id}/resume", tag = "rollouts",
     params(
@@ -137,7 +181,7 @@ pub async fn cancel_rollout(
     request_body = Option<api::Resume>,
     responses(
         (status = 202, description = "It is under way again", body = api::Rollout),
-        (status = 409, description = "There is nothing to repeat, or a run cannot be adopted"),
+        (status = 409, description = "There is nothing to repeat, or a run cannot be adopted or a step skipped"),
         (status = 422, description = "The idempotency key belongs to another request"),
         (status = 502, description = "TFE could not be asked about a run"),
     ),

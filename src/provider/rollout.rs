@@ -24,9 +24,9 @@ use super::{
 };
 use crate::{
     api::{
-        self, Kind, Organization, Rollout, RolloutId, RolloutRequest, RunId, StepRequest,
-        StepState, Type, Until, Workspace,
-        text::{counted, listed},
+        self, Kind, Organization, Rollout, RolloutId, RolloutRequest, RolloutsQuery, RunId,
+        StepRequest, StepState, Type, Until, WavesRequest, Workspace,
+        text::{counted, some_of},
     },
     client::{self, for_a_while, patiently},
 };
@@ -42,6 +42,7 @@ pub fn schema() -> Schema {
         Optional.of("organization", Type::STRING, "Where to look for the steps' tags and projects."),
         Optional.of("max_parallel", Type::NUMBER, "The most steps in flight; 10 by default."),
         Optional.of("max_failures", Type::NUMBER, "When more steps than this have failed, no more start."),
+        Optional.of("waves", Type::DYNAMIC, "A canary first, then growing groups: sizes, and pause or approval."),
         Computed.of("runs", Type::map(Type::STRING), "Each workspace's run, by organization/name."),
     ]);
     Schema { description: "Applies workspaces in dependency order.", attributes }
@@ -54,6 +55,7 @@ struct Graph {
     organization: Option<Organization>,
     max_parallel: Option<NonZeroU32>,
     max_failures: Option<u32>,
+    waves: Option<WavesRequest>,
     /// Its values may be null, which reading would drop.
     #[serde(skip)]
     workspaces: Vec<String>,
@@ -70,7 +72,11 @@ impl Graph {
 }
 
 pub fn check(block: &Object) -> Result<()> {
-    let Some(steps) = block.read::<Graph>()?.steps else {
+    let graph = block.read::<Graph>()?;
+    if let Some(Err(fault)) = graph.waves.as_ref().map(WavesRequest::check) {
+        return Err(Diagnostic::invalid("waves", fault));
+    }
+    let Some(steps) = graph.steps else {
         return Ok(());
     };
     let invalid = |fault: String| Diagnostic::invalid("steps", fault);
@@ -107,17 +113,9 @@ pub fn destroy_warning(state: &Object) -> Result<Diagnostic> {
         format_args!("This destroys the resources of {count}"),
         format_args!(
             "They are {}. The resource has `destroy = true`. To keep them, first apply with `destroy = false`.",
-            some_of(workspaces)
+            some_of(workspaces, MAX_SHOWN)
         ),
     ))
-}
-
-fn some_of(mut names: Vec<String>) -> String {
-    if names.len() > MAX_SHOWN {
-        let rest = names.split_off(MAX_SHOWN).len();
-        names.push(format!("{rest} more"));
-    }
-    listed(&names, "and")
 }
 
 pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()> {
@@ -150,7 +148,8 @@ pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()
 }
 
 async fn recent(session: &Session<'_>, patience: Duration) -> client::Result<Vec<Rollout>> {
-    Ok(for_a_while(patience, || session.client.rollouts())
+    let query = RolloutsQuery::default();
+    Ok(for_a_while(patience, || session.client.rollouts(&query))
         .await?
         .rollouts)
 }
@@ -201,7 +200,7 @@ fn refuse_strangers(destroy: &Rollout, state: &Object) -> Result<()> {
             "The steps now cover workspaces that this resource has not applied",
             format_args!(
                 "Nothing has been destroyed. They are {}. Narrow `steps` or change `triggers`, and apply first.",
-                some_of(strangers)
+                some_of(strangers, MAX_SHOWN)
             ),
         )),
     }
@@ -228,6 +227,7 @@ fn request(block: &Object, kind: Kind, reference: &str) -> Result<RolloutRequest
         kind,
         max_parallel: graph.max_parallel.map(Into::into),
         max_failures: graph.max_failures,
+        waves: graph.waves,
         organization: graph.organization,
         steps: graph.steps.unwrap_or_default(),
         options,
@@ -282,7 +282,9 @@ async fn finish(session: &mut Session<'_>, mut rollout: Rollout) -> Result<Rollo
             lines.extend(told.get(&key).cloned());
         }
         lines.truncate(MAX_SHOWN + 1);
-        session.tell(lines.join("\n"), false);
+        lines.extend(rollout.hold.as_ref().map(|it| it.detail.clone()));
+        let is_held = (rollout.hold.as_ref()).is_some_and(|it| it.needs_person());
+        session.tell(lines.join("\n"), is_held);
         if rollout.is_final {
             break;
         }

@@ -74,7 +74,7 @@ fn described(run: Option<&Run>) -> Value {
             Some(&run.id).into(),
             run.url.as_ref().into(),
             Some(run.phase).into(),
-            run.message.as_ref().into(),
+            run.written_message().into(),
             Some(format!("{:.0}", run.updated_at)).into(),
         ];
         Value::Entries(

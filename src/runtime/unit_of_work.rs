@@ -287,6 +287,9 @@ impl UnitOfWork<'_> {
         let Some((run, event)) = advanced else {
             return Ok(false);
         };
+        let Some(run) = self.credit(run).await? else {
+            return Ok(false);
+        };
         if matches!(event, Some(EventType::RunEntered(_)))
             && run.milestone().is_some()
             && self.runtime.interests().may_want_reports_of(&run)
@@ -329,6 +332,19 @@ impl UnitOfWork<'_> {
         }
         self.runs.entry(id.clone()).or_default().current = Some(run);
         Ok(true)
+    }
+
+    /// Gives an operation's run its true author, before any event shows it.
+    async fn credit(&mut self, run: Run) -> Result<Option<Run>> {
+        let operation = match run.unproven_origin() {
+            Some(id) => Box::pin(self.tx.operation(&id)).await?,
+            None => None,
+        };
+        let Some(operation) = operation.filter(|it| it.is_origin_of(&run)) else {
+            return Ok(Some(run));
+        };
+        let observation = Observation::StartedBy(operation.created_by);
+        Ok(advance(Some(run), observation, &self.runtime.rules, self.now).map(|it| it.0))
     }
 
     pub fn emit(

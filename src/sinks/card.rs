@@ -8,7 +8,7 @@ use crate::{
         AuditEntry, AuditResult, Details, Event, Excerpt, Findings, Firing, Operation, Phase,
         Report, Run, State, WorkspaceNotice,
     },
-    domain::{operation::Marker, text::cut},
+    domain::text::cut,
 };
 
 const MAX_FACT_LENGTH: usize = 250;
@@ -209,12 +209,7 @@ impl Card {
             (Phase::Unknown, _) => (Tone::Neutral, "in a status that runbell does not know"),
             (phase, _) => (Tone::Neutral, phase.into()),
         };
-        let mut card = Self::new(
-            tone,
-            &run.workspace,
-            what,
-            run.message.as_deref().map(Marker::strip),
-        );
+        let mut card = Self::new(tone, &run.workspace, what, run.written_message());
         card.url.clone_from(&run.url);
         card.is_destroy = run.destroy == Some(true);
         card.fact(

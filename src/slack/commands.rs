@@ -186,12 +186,7 @@ impl Session<'_> {
         if !self.sees_run(&details.run).await {
             return Err(hidden(&id));
         }
-        let run = self
-            .services
-            .reports
-            .with_starter(details.run.clone())
-            .await?;
-        let mut card = Card::of_run(&run, Some(&details));
+        let mut card = Card::of_run(&details.run, Some(&details));
         card.fact("Waiting", details.waiting.as_ref());
         card.fact(
             "Not shown",

@@ -24,7 +24,7 @@ use crate::{
     },
     runtime::{self, Runtime},
     services::{
-        actions::can_act_in,
+        actions::cannot_act_in,
         delivery::{Context, Transport},
     },
     sinks::{Card, block_kit::Message},
@@ -165,10 +165,7 @@ impl Channel {
             return Ok(AttemptResult::Skipped.saying(""));
         }
 
-        let run = context
-            .reports
-            .with_starter(current(context, then, &mut posted.details).await?)
-            .await?;
+        let run = current(context, then, &mut posted.details).await?;
         // Its workspace may have been renamed or retagged since the event, or since the message was posted.
         if self
             .slack
@@ -180,7 +177,7 @@ impl Channel {
         let mut card = Card::of_run(&run, posted.details.as_ref());
         let error = card.error.take().filter(|_| !posted.has_error_in_thread);
         let buttons = buttons::for_run(&run, posted.details.as_ref())
-            .filter(|_| can_act_in(runtime, &run.workspace));
+            .filter(|_| cannot_act_in(runtime, &run.workspace).is_none());
         let message = card.for_slack(buttons);
         let digest = hex::encode(Sha256::digest(
             serde_json::to_vec(&message).map_err(runtime::Error::from)?,

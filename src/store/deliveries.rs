@@ -24,6 +24,8 @@ pub struct Backlog {
     pub waiting: u64,
     pub dead: u64,
     pub oldest_waiting: Option<Cursor>,
+    /// Of those that have failed before.
+    pub next_retry: Option<Timestamp>,
 }
 
 fn with_events(sink: &SinkName) -> Sql {
@@ -96,13 +98,15 @@ impl Reader {
 
     pub async fn backlog(&mut self, sink: &SinkName) -> Result<Backlog> {
         let sql = "SELECT COUNT(*) - COUNT(dead_at) AS waiting, COUNT(dead_at) AS dead,
-                          MIN(CASE WHEN dead_at IS NULL THEN sequence END) AS oldest
+                          MIN(CASE WHEN dead_at IS NULL THEN sequence END) AS oldest,
+                          MIN(CASE WHEN dead_at IS NULL AND attempts > 0 THEN due_at END) AS retry
                    FROM deliveries WHERE sink = ?";
         let row = self.fetch_one(Sql::new(sql).bind(sink.as_str())).await?;
         Ok(Backlog {
             waiting: row.get::<i64>("waiting")?.unsigned_abs(),
             dead: row.get::<i64>("dead")?.unsigned_abs(),
             oldest_waiting: row.get::<Option<i64>>("oldest")?.map(Cursor),
+            next_retry: row.optional_time("retry")?,
         })
     }
 

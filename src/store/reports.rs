@@ -9,6 +9,7 @@ use super::{
 };
 use crate::domain::{
     details::Commit,
+    glob::NamePattern,
     names::{CommitSha, RunId},
     report::{Findings, Milestone},
     resources::AddressPattern,
@@ -151,14 +152,24 @@ fn commit_term(sha: &CommitSha, length: usize) -> String {
         .to_lowercase()
 }
 
-/// What a run must have been found to change, or to come from.
+/// What a run must have been found to change, or to come from, and who must have started it.
 #[derive(Debug, Clone, Default)]
 pub struct Terms {
     pub resource: Option<AddressPattern>,
     pub commit: Option<CommitSha>,
+    pub author: Option<NamePattern>,
 }
 
 impl Terms {
+    /// A run's words are its workspace, its author and its message, so this trims the first away.
+    pub(super) fn and_author(&self, sql: Sql) -> Sql {
+        const REST: &str = "ltrim(words, 'abcdefghijklmnopqrstuvwxyz0123456789-_./')";
+        match &self.author {
+            Some(author) => sql.and_matches(REST, &[format!(" {author} *")]),
+            None => sql,
+        }
+    }
+
     /// Those that an index finds, and those that have to be tried on each run.
     pub(super) fn conditions(&self) -> (Sql, Sql) {
         let commit = self.commit.iter().flat_map(|sha| {

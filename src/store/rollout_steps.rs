@@ -19,6 +19,15 @@ impl Reader {
         self.numbered(sql.bind(id.as_str()).bind(version)).await
     }
 
+    /// With their workspaces' names as they are now.
+    pub async fn first_steps(&mut self, id: &RolloutId, count: usize) -> Result<Vec<Step>> {
+        let sql =
+            Sql::new(Step::SELECT).push("WHERE rollout_id = ? AND number < ? ORDER BY number");
+        let mut steps = self.records(sql.bind(id.as_str()).bind(count)).await?;
+        self.follow_renames(steps.iter_mut().collect()).await?;
+        Ok(steps)
+    }
+
     /// Of the steps that are in flight.
     pub async fn runs_of_rollout(&mut self, id: &RolloutId) -> Result<Vec<RunId>> {
         let sql = Sql::new(Step::SELECT).push("WHERE rollout_id = ? AND operation_id IS NOT NULL");

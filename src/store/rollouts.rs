@@ -57,10 +57,11 @@ impl Reader {
         Ok((!steps.is_empty()).then(|| Rollout::new(head, steps)))
     }
 
-    /// Newest first. Only those whose every workspace passes the filter.
+    /// Newest first. Only those whose every workspace passes `filter`, and of which one passes `wanted`.
     pub async fn list_rollouts(
         &mut self,
         filter: &WorkspaceFilter,
+        wanted: &WorkspaceFilter,
         start: Option<&PageStart>,
         limit: usize,
     ) -> Result<Page<Head>> {
@@ -73,6 +74,10 @@ impl Reader {
                 .push(") AND NOT EXISTS (")
                 .push(STEPS);
             indexed = indexed.and_within("NOT workspace_id", filter).push(")");
+        }
+        if !wanted.admits_all() {
+            indexed = indexed.push("AND EXISTS (").push(STEPS);
+            indexed = indexed.and_within("workspace_id", wanted).push(")");
         }
         let conditions = Conditions {
             indexed,

@@ -53,6 +53,7 @@ impl RunFilter {
             indexed = indexed.and_within("workspace_id", &self.workspaces);
             scanned = scanned.and_among("phase || ''", phases());
         }
+        scanned = self.terms.and_author(scanned);
         if self.is_final == Some(true) {
             scanned = scanned.push("AND finished_at + 0 IS NOT NULL");
         }

@@ -1,10 +1,14 @@
 //! Finding runs by their words, at a cost that does not grow with the history.
 
 use super::{
-    Reader, Result, RunFilter, Terms, paging::Conditions, records::Record,
-    selection::UNINDEXED_WORKSPACE_ID, sql::Sql,
+    Reader, Result, RunFilter, Terms,
+    paging::Conditions,
+    records::Record,
+    selection::UNINDEXED_WORKSPACE_ID,
+    sql::{CHUNK, Sql, padded},
 };
 use crate::domain::{
+    names::WorkspaceId,
     overview::Attention,
     page::{Page, PageStart},
     run::Run,
@@ -20,7 +24,7 @@ pub struct Search {
     pub workspaces: WorkspaceFilter,
     /// Every one must occur.
     pub words: Vec<String>,
-    /// Only for a search of the history.
+    /// All but the author are only for a search of the history.
     pub terms: Terms,
 }
 
@@ -30,12 +34,21 @@ impl Search {
         self.words.iter().fold(sql, holds)
     }
 
+    /// A word that looks like the start of a run's id may also be that.
+    fn and_run_words(&self, sql: Sql) -> Sql {
+        self.words.iter().fold(sql, |sql, word| {
+            let column = match word.starts_with("run-") {
+                true => "words || ' ' || lower(id)",
+                false => "words",
+            };
+            sql.and_matches(column, &[format!("*{word}*")])
+        })
+    }
+
     /// For a query of a few runs.
     pub(super) fn narrow(&self, sql: Sql) -> Sql {
-        self.and_words(
-            sql.and_within(UNINDEXED_WORKSPACE_ID, &self.workspaces),
-            "words",
-        )
+        let sql = sql.and_within(UNINDEXED_WORKSPACE_ID, &self.workspaces);
+        self.and_run_words(self.terms.and_author(sql))
     }
 }
 
@@ -66,6 +79,20 @@ impl Reader {
         Ok((runs, total))
     }
 
+    /// Those of these workspaces' runs that wait for a person.
+    pub async fn undecided_runs(&mut self, workspaces: &[&WorkspaceId]) -> Result<Vec<Run>> {
+        let mut runs = Vec::new();
+        for ids in workspaces.chunks(CHUNK) {
+            let sql = Sql::new(Run::SELECT).push("WHERE attention = ?");
+            let sql = sql
+                .bind(Attention::Person as i64)
+                .push("AND workspace_id || '' IN");
+            let sql = sql.tuple(padded(ids).map(|id| id.as_str()));
+            runs.extend(self.records::<Run>(sql.push("LIMIT 1000")).await?);
+        }
+        Ok(runs)
+    }
+
     /// Newest first. A page can be short, or empty, and still have a next.
     pub async fn search_runs(
         &mut self,
@@ -87,7 +114,7 @@ impl Reader {
         } = filter.conditions();
         let conditions = Conditions {
             indexed,
-            scanned: search.and_words(scanned, "words"),
+            scanned: search.and_run_words(scanned),
             reach: reach.min(REACH),
         };
         self.newest_first(conditions, start, limit).await

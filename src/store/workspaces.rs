@@ -14,6 +14,7 @@ use super::{
 use crate::domain::{
     names::{RunId, Workspace, WorkspaceId},
     run::Run,
+    selector::WorkspaceFilter,
     status::Phase,
 };
 
@@ -117,6 +118,11 @@ impl Reader {
             .total(found.len(), limit, select("SELECT COUNT(*) AS total"))
             .await?;
         Ok((found, total))
+    }
+
+    pub async fn has_workspace(&mut self, filter: &WorkspaceFilter) -> Result<bool> {
+        let sql = Sql::new("SELECT id FROM workspace_names WHERE 1 = 1").and_selected(filter);
+        Ok(!self.fetch(sql.push("LIMIT 1")).await?.is_empty())
     }
 
     pub async fn workspaces_like(

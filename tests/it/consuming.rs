@@ -316,13 +316,13 @@ async fn the_committed_api_description_is_the_served_one() {
     let served = Rig::start(&[]).await.get_as("", "/openapi.json").await.json;
     let text = format!("{served:#}\n");
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/openapi/runbell.json");
-    if std::env::var_os("UPDATE_OPENAPI").is_some() {
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(path, &text).unwrap();
     }
     let is_current = std::fs::read_to_string(path).unwrap() == text;
     assert!(
         is_current,
-        "openapi/runbell.json has drifted; run the tests with UPDATE_OPENAPI=1"
+        "openapi/runbell.json has drifted; run the tests with UPDATE_GENERATED=1"
     );
 
     for reference in text.split("\"#/components/schemas/").skip(1) {

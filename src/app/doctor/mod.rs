@@ -338,7 +338,7 @@ async fn sink(sink: &Sink, database: Option<&Existing>) -> Finding {
         _ => Finding::ok(
             check,
             format!(
-                "{name} has taken {} events, and is owed {}",
+                "{name} has taken {} events, and {} more are waiting",
                 report.delivered, report.lag
             ),
         ),

@@ -1,20 +1,21 @@
 //! `rollout`.
 
+pub mod plans;
 pub mod render;
+mod start;
 
-use std::path::{Path, PathBuf};
-
+use self::start::{Start, start};
 use super::{
     client::{Client, Options},
-    exit::{Exit, Usage},
-    listing::Format,
-    output::{self, line, progress, time},
+    exit::Exit,
+    listing::{Format, one_of},
+    output::{self, line, progress},
     target::run_id,
     wait::{self, Limit},
 };
-use crate::{
-    api::{Goal, Kind, Resume, Rollout, RolloutId, RolloutRequest, RunId, Span, text::counted},
-    app::read_toml,
+use crate::api::{
+    Goal, Kind, Resume, Rollout, RolloutId, RolloutsQuery, RunId, Several, Span, State,
+    WorkspacePattern, text::counted,
 };
 
 #[derive(clap::Args)]
@@ -29,18 +30,37 @@ pub struct Args {
 enum Command {
     /// Apply the file's workspaces, each as soon as those before it have succeeded
     Apply(Start),
-    /// Plan them, and apply nothing
+    /// Plan them, apply nothing, and sum up what would change
     Plan(Start),
     /// Destroy them, in reverse order
     Destroy(Start),
     /// List rollouts, newest first
-    List(Format),
+    List(List),
     /// Show a rollout's steps
     Show {
         id: RolloutId,
         /// Print the graph as Mermaid
         #[arg(long)]
         mermaid: bool,
+    },
+    /// Show the plans that wait, with those that make the same changes grouped
+    Review { id: RolloutId },
+    /// Confirm every run of a group that `review` has shown
+    Approve {
+        id: RolloutId,
+        /// Their ids [default: at a terminal, show each group and ask]
+        #[arg(value_name = "GROUP")]
+        groups: Vec<String>,
+        /// Why; TFE shows it beside your token's name
+        #[arg(long, short = 'm', value_name = "TEXT")]
+        comment: Option<String>,
+    },
+    /// Start no more steps until it is resumed; those in flight go on
+    Pause {
+        id: RolloutId,
+        /// Why
+        #[arg(long, short = 'm', value_name = "TEXT")]
+        comment: Option<String>,
     },
     /// Start no more steps, and cancel those in flight
     Cancel {
@@ -49,44 +69,36 @@ enum Command {
         #[arg(long, short = 'm', value_name = "TEXT")]
         comment: Option<String>,
     },
-    /// Repeat the steps that have not succeeded
+    /// End a pause or start the next wave; otherwise repeat the steps that have not succeeded
     Resume {
         id: RolloutId,
         /// Take this run, which somebody started in TFE, as its workspace's step; may be repeated
         #[arg(long, value_name = "RUN", value_parser = run_id)]
         adopt: Vec<RunId>,
+        /// Leave this workspace or pattern out; what depends on it goes ahead
+        #[arg(long, value_delimiter = ',', value_name = "WORKSPACE")]
+        skip: Vec<WorkspacePattern>,
+        /// Start this wave, and refuse if another is next
+        #[arg(long, value_name = "N")]
+        wave: Option<u32>,
         #[command(flatten)]
         waiting: Waiting,
     },
 }
 
 #[derive(clap::Args)]
-struct Start {
-    /// A TOML file that names the steps
-    file: PathBuf,
-    /// Confirm each plan without asking, but for steps that say `confirm = "manual"`
-    #[arg(long)]
-    auto_approve: bool,
-    /// What is being applied; a workspace that already has it needs no run
-    #[arg(long, value_name = "TEXT", value_parser = super::target::revision)]
-    revision: Option<String>,
-    /// The runs' message
-    #[arg(long, short, value_name = "TEXT")]
-    message: Option<String>,
-    /// The most steps in flight [default: the file's, or 10]
-    #[arg(long, value_name = "N")]
-    max_parallel: Option<u32>,
-    /// Start no more steps when more than this many have failed [default: the file's, or no limit]
-    #[arg(long, value_name = "N")]
-    max_failures: Option<u32>,
-    /// Check the file and print the waves; start nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// With --dry-run, print the graph as Mermaid
-    #[arg(long, requires = "dry_run")]
-    mermaid: bool,
+struct List {
+    /// Only those with a step in ORG/NAME, or in a pattern with *
+    #[arg(long, short, value_delimiter = ',', value_name = "PATTERN")]
+    workspace: Vec<WorkspacePattern>,
+    /// Only those in this state
+    #[arg(long, value_delimiter = ',', value_parser = one_of::<State>())]
+    state: Vec<State>,
+    /// How many at most
+    #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
     #[command(flatten)]
-    waiting: Waiting,
+    format: Format,
 }
 
 #[derive(clap::Args)]
@@ -108,44 +120,89 @@ pub async fn run(Args { command, options }: Args) -> anyhow::Result<Exit> {
         Command::Apply(args) => return start(&client, Kind::Apply, args, json).await,
         Command::Plan(args) => return start(&client, Kind::Plan, args, json).await,
         Command::Destroy(args) => return start(&client, Kind::Destroy, args, json).await,
-        Command::Resume { id, adopt, waiting } => {
+        Command::Resume {
+            id,
+            adopt,
+            skip,
+            wave,
+            waiting,
+        } => {
+            let resume = Resume { adopt, skip, wave };
             return waiting
-                .on(&client, client.resume_rollout(&id, &Resume { adopt }), json)
+                .on(&client, client.resume_rollout(&id, &resume), json)
                 .await;
         }
+        Command::Approve {
+            id,
+            groups,
+            comment,
+        } => {
+            return plans::approve(&client, &id, &groups, comment, json).await;
+        }
+        Command::Review { id } => plans::review(&client, &id, json).await?,
+        Command::Pause { id, comment } => match client.pause_rollout(&id, comment).await? {
+            rollout if json => output::json(&rollout)?,
+            _ => line(format_args!(
+                "{id} is paused, and the steps in flight go on. `runbell rollout resume {id}` ends the pause."
+            ))?,
+        },
         Command::Show { id, mermaid: true } => render::mermaid(&client.rollout(&id).await?)?,
         Command::Show { id, .. } => show(&client, &id, json).await?,
         Command::Cancel { id, comment } => cancel(&client, &id, comment, json).await?,
-        Command::List(_) if json => output::json(&client.rollouts().await?)?,
-        Command::List(format) => {
-            let row = |it: &Rollout| {
-                [
-                    it.id.to_string(),
-                    it.kind.to_string(),
-                    it.state.to_string(),
-                    time(it.created_at),
-                    it.tally(),
-                ]
-            };
-            let rows = client.rollouts().await?.rollouts.iter().map(row).collect();
-            format.print(
-                "rollouts",
-                ["ROLLOUT", "KIND", "STATE", "CREATED", "STEPS"],
-                rows,
-                false,
-            )?;
-        }
+        Command::List(args) => list(&client, args, json).await?,
     }
     Ok(Exit::Success)
 }
 
+async fn list(client: &Client, args: List, json: bool) -> anyhow::Result<()> {
+    let mut query = RolloutsQuery {
+        workspace: Several(args.workspace),
+        state: Several(args.state),
+        limit: Some(args.limit),
+        cursor: None,
+    };
+    let mut all = client.rollouts(&query).await?;
+    while all.next.is_some() && all.rollouts.len() < args.limit as usize {
+        (query.cursor, query.limit) = (all.next, Some(args.limit - all.rollouts.len() as u32));
+        let page = client.rollouts(&query).await?;
+        all.rollouts.extend(page.rollouts);
+        all.next = page.next;
+    }
+    if json {
+        return Ok(output::json(&all)?);
+    }
+    let row = |it: &Rollout| {
+        [
+            it.id.to_string(),
+            it.kind.to_string(),
+            it.standing(),
+            args.format.time(it.created_at),
+            it.tally(),
+            it.named_workspaces(),
+            args.format.text(it.message.as_deref()),
+        ]
+    };
+    let heading = [
+        "ROLLOUT",
+        "KIND",
+        "STATE",
+        "CREATED",
+        "STEPS",
+        "WORKSPACES",
+        "MESSAGE",
+    ];
+    let rows = all.rollouts.iter().map(row).collect();
+    args.format
+        .print("rollouts", heading, rows, all.next.is_some())
+}
+
 pub async fn show(client: &Client, id: &RolloutId, json: bool) -> anyhow::Result<()> {
     let rollout = client.rollout(id).await?;
-    Ok(if json {
-        output::json(&rollout)
-    } else {
-        render::table(&rollout)
-    }?)
+    if json {
+        return Ok(output::json(&rollout)?);
+    }
+    render::table(&rollout)?;
+    Ok(render::conclusion(&rollout)?)
 }
 
 pub async fn cancel(
@@ -160,60 +217,6 @@ pub async fn cancel(
     } else {
         line(super::act::canceled(id, rollout.is_final))
     }?)
-}
-
-async fn start(client: &Client, kind: Kind, args: Start, json: bool) -> anyhow::Result<Exit> {
-    let mut request = read(&args.file)?;
-    (request.kind, request.dry_run) = (kind, request.dry_run || args.dry_run);
-    request.max_parallel = args.max_parallel.or(request.max_parallel);
-    request.max_failures = args.max_failures.or(request.max_failures);
-    if kind == Kind::Destroy && !args.auto_approve {
-        // The file's `auto` was written with applies in mind.
-        request.confirm_by_hand();
-    }
-    let flags = [
-        ("confirm", args.auto_approve.then(|| "auto".to_owned())),
-        ("revision", args.revision),
-        ("message", args.message),
-    ];
-    request.options.extend(
-        flags
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.to_owned(), value?.into()))),
-    );
-
-    if !request.dry_run {
-        return args
-            .waiting
-            .on(client, client.start_rollout(&request), json)
-            .await;
-    }
-    let rollout = client.start_rollout(&request).await?;
-    match (args.mermaid, json) {
-        (true, _) => render::mermaid(&rollout),
-        (_, true) => output::json(&rollout),
-        _ => render::waves(&rollout),
-    }?;
-    Ok(Exit::Success)
-}
-
-fn read(path: &Path) -> anyhow::Result<RolloutRequest> {
-    let (table, file) = (read_toml(path)?, path.display());
-    if table.contains_key("kind") {
-        // `rollout apply` on a file that says "destroy" must do neither.
-        return Err(Usage(format!(
-            "{file}: the command decides the kind; remove `kind`"
-        ))
-        .into());
-    }
-    let fault = |error: serde_path_to_error::Error<toml::de::Error>| {
-        Usage(format!(
-            "{file}: {}: {}",
-            error.path(),
-            error.inner().message()
-        ))
-    };
-    Ok(serde_path_to_error::deserialize(table).map_err(fault)?)
 }
 
 impl Waiting {

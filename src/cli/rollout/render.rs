@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    api::{Rollout, RolloutStep, StepState},
+    api::{Hold, Rollout, RolloutStep, State, StepState},
     cli::output::{self, line},
 };
 
@@ -19,6 +19,8 @@ pub fn standing(step: &RolloutStep) -> String {
 }
 
 pub fn table(rollout: &Rollout) -> io::Result<()> {
+    let mut rollout = rollout.clone();
+    rollout.explain_pending_steps();
     let row = |step: &RolloutStep| {
         let run = step
             .run
@@ -33,21 +35,59 @@ pub fn table(rollout: &Rollout) -> io::Result<()> {
         ]
     };
     let heading = ["WAVE", "WORKSPACE", "RUN", "STATE"].map(str::to_owned);
-    output::table([heading].into_iter().chain(rollout.steps.iter().map(row)))?;
+    output::table([heading].into_iter().chain(rollout.steps.iter().map(row)))
+}
+
+/// How it stands, and on standard error what to do next.
+pub fn conclusion(rollout: &Rollout) -> io::Result<()> {
     line(format_args!(
         "{} {}: {}",
         rollout.id,
-        rollout.state,
+        rollout.standing(),
         rollout.tally()
-    ))
+    ))?;
+    advice(rollout).inspect(|it| output::progress(it));
+    Ok(())
+}
+
+pub fn advice(rollout: &Rollout) -> Option<String> {
+    let (id, waiting) = (&rollout.id, rollout.counts.get(&StepState::Waiting));
+    Some(match (&rollout.hold, &rollout.blocked_by) {
+        (
+            Some(Hold {
+                wave: Some(wave),
+                detail,
+                ..
+            }),
+            _,
+        ) => {
+            format!("{detail}; `runbell rollout resume {id} --wave {wave}` starts it now.")
+        }
+        (Some(Hold { detail, .. }), _) => {
+            format!("{detail}; `runbell rollout resume {id}` ends the pause.")
+        }
+        (_, Some(run)) => {
+            format!("Nothing moves until somebody decides on {run}; see `runbell show {run}`.")
+        }
+        _ if matches!(rollout.state, State::Failed | State::Canceled) => format!(
+            "`runbell rollout resume {id}` repeats what has not succeeded, and --skip leaves a workspace out."
+        ),
+        _ if rollout.state == State::Waiting && waiting > Some(&1) => {
+            format!(
+                "`runbell rollout review {id}` shows the plans that wait, grouped by what they change."
+            )
+        }
+        _ => return None,
+    })
 }
 
 pub fn waves(rollout: &Rollout) -> io::Result<()> {
     for (steps, wave) in rollout.steps.chunk_by(|a, b| a.wave == b.wave).zip(1..) {
         line(format_args!("Wave {wave}"))?;
-        steps
-            .iter()
-            .try_for_each(|step| line(format_args!("  {}", step.workspace)))?;
+        for step in steps {
+            let note = if step.left_out { " (left out)" } else { "" };
+            line(format_args!("  {}{note}", step.workspace))?;
+        }
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use self::walk::{Entry, Kind, slashed, tidy};
 use super::{
     client::{Client, Options},
     exit::{Exit, Usage},
+    meter,
     output::{self, progress},
 };
 use crate::api::{ConfigurationId, Destination, UploadQuery, text::counted};
@@ -29,6 +30,7 @@ pub async fn send(
     };
     let packed = Packed::new(folder, &destination)?;
     progress(format_args!("Uploading {}.", packed.summary()));
+    meter::note(&format!("uploading {}", packed.summary()));
     Ok((client.upload(query, packed.archive).await?.id, destination))
 }
 

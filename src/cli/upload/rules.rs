@@ -1,4 +1,4 @@
-//! `.terraformignore`, which only looks like `.gitignore`. `docs/operations.md` has the rules.
+//! `.terraformignore`, which only looks like `.gitignore`. `docs/uploads.md` has the rules.
 
 use std::{fs, io, path::Path};
 

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::{
     client::{Client, Options},
     exit::{Exit, Usage},
+    meter,
     output::{progress, time},
     show::standing,
     target::{Target, target},
@@ -27,7 +28,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id or its URL in TFE, or the id of an operation or a rollout
+    /// A run's id or its URL in TFE, a workspace for its current run, or the id of an operation or a rollout
     #[arg(value_parser = target, value_name = "ID", required_unless_present = "commit")]
     target: Option<Target>,
     /// Wait for every run of this commit
@@ -50,7 +51,10 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let client = Client::new(&args.options)?;
     let (limit, json) = (Limit::from_now(args.timeout), args.options.json);
     match (args.target, args.commit) {
-        (Some(Target::Run(id)), _) => run::wait(&client, &id, args.until, limit, json).await,
+        (Some(Target::Run(run)), _) => {
+            let id = run.id(&client).await?;
+            run::wait(&client, &id, args.until, limit, json).await
+        }
         (Some(Target::Operation(id)), _) => {
             let how = operation::How {
                 until: until(args.until)?,
@@ -145,6 +149,7 @@ impl Narrator {
         let is_between = run.phase.waits_for_a_person() && !run.needs_person;
         if now != self.standing && !is_between {
             progress(format_args!("{}  {now}", time(run.updated_at)));
+            meter::note(&now);
             self.standing = now;
         }
     }

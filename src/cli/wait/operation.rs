@@ -1,13 +1,12 @@
 //! Following an operation to its end, asking the person at the terminal when it needs one.
 
-use std::io::{self, IsTerminal};
-
-use super::{Limit, Narrator, ONE_REQUEST, github, prompt::Prompt, timed_out};
+use super::{Limit, Narrator, github, prompt::Prompt, timed_out};
 use crate::{
-    api::{Kind, Operation, OperationWaitQuery, Phase, Reason, Run, Span, State, Until},
+    api::{Kind, Operation, OperationWaitQuery, Phase, Reason, Run, State, Until},
     cli::{
         client::{self, Client, patiently},
         exit::Exit,
+        meter,
         output::{self, progress, time},
         show,
     },
@@ -22,7 +21,7 @@ pub struct How {
 }
 
 pub async fn wait(client: &Client, mut operation: Operation, how: How) -> anyhow::Result<Exit> {
-    let is_at_terminal = how.may_prompt && io::stdin().is_terminal() && io::stderr().is_terminal();
+    let is_at_terminal = how.may_prompt && output::can_ask();
     let mut follower = Follower {
         client,
         narrator: Narrator::default(),
@@ -79,7 +78,7 @@ impl Follower<'_> {
         loop {
             self.tell(operation);
             let (client, question) = (self.client, question(operation));
-            let is_reached = until.is_reached_in(operation.state);
+            let is_reached = operation.has_reached(until);
             // The decision will be made elsewhere, perhaps from this output alone.
             if let Some(run) = operation
                 .run
@@ -101,13 +100,13 @@ impl Follower<'_> {
                 self.asked_at.clone_from(&question);
                 let moved_on = async {
                     while self::question(operation) == question {
-                        *operation = next(client, operation).await?;
+                        *operation = next(client, operation, until).await?;
                     }
                     Ok(())
                 };
                 prompt.decide(client, &run, moved_on).await?;
             } else {
-                *operation = next(client, operation).await?;
+                *operation = next(client, operation, until).await?;
             }
         }
     }
@@ -127,6 +126,7 @@ impl Follower<'_> {
             let hint = run
                 .map(|run| format!(": `{}`", command_for(run)))
                 .unwrap_or_default();
+            meter::note(&format!("{}  {detail}", operation.workspace));
             progress(format_args!(
                 "{}  {}  {detail}{hint}",
                 time(operation.updated_at),
@@ -151,11 +151,10 @@ fn command_for(run: &Run) -> String {
     }
 }
 
-async fn next(client: &Client, operation: &Operation) -> client::Result<Operation> {
+async fn next(client: &Client, operation: &Operation, until: Until) -> client::Result<Operation> {
     let query = OperationWaitQuery {
-        until: Until::Final,
-        timeout: Some(Span(ONE_REQUEST)),
-        after_version: Some(operation.version),
+        until,
+        ..OperationWaitQuery::after(operation.version)
     };
     let waited = patiently(|| client.wait_for_operation(&operation.id, &query));
     Ok(waited.await?.operation)

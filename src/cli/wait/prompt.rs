@@ -9,7 +9,8 @@ use crate::{
     cli::{
         act::outcome,
         client::{self, Client},
-        output::{headline, labelled, progress},
+        meter,
+        output::{discard_typed_input, headline, labelled, progress},
         show::findings,
     },
 };
@@ -32,7 +33,7 @@ impl Prompt {
                 on_a_new_line("The run has moved on, so no answer is needed.");
                 return outcome;
             }
-            answer = self.ask(client, run) => answer,
+            answer = meter::muted(self.ask(client, run)) => answer,
         };
         match answer {
             Some((action, comment)) => match client.act(&run.id, action, &comment.into()).await {
@@ -63,13 +64,12 @@ impl Prompt {
             Details::bare(run.clone())
         });
         progress("");
-        run.message
-            .iter()
+        run.written_message()
+            .into_iter()
             .for_each(|message| progress(headline(message)));
         labelled(findings(&details)).iter().for_each(progress);
         // What was typed before the plan was shown is no answer about it.
-        #[cfg(unix)]
-        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        discard_typed_input();
         while self
             .typed
             .as_mut()

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use super::{Limit, timed_out};
 use crate::{
-    api::{Rollout, State, StepState, Until, Workspace},
+    api::{Kind, Rollout, State, StepState, Until, Workspace},
     cli::{
         client::{self, Client},
         exit::Exit,
+        meter,
         output::{self, progress, time},
-        rollout::render,
+        rollout::{plans, render},
     },
 };
 
@@ -29,17 +30,19 @@ pub async fn wait(
         None => timed_out(&rollout.id, until),
     };
     // The exit code is the result, whether or not anybody reads this.
-    let _ = if json {
-        output::json(&rollout)
-    } else {
-        render::table(&rollout)
-    };
-    if matches!(rollout.state, State::Failed | State::Canceled) {
-        progress(format_args!(
-            "`runbell rollout resume {}` repeats what has not succeeded.",
-            rollout.id
-        ));
+    if json {
+        let _ = output::json(&rollout);
+        render::advice(&rollout).inspect(|it| progress(it));
+        return Ok(exit);
     }
+    let _ = render::table(&rollout);
+    if rollout.kind == Kind::Plan && rollout.is_final {
+        match plans::read(client, &rollout.id).await {
+            Ok(plans) => _ = output::line("").and_then(|()| plans::print(&plans, false)),
+            Err(error) => progress(format_args!("warning: cannot sum up the plans: {error}")),
+        }
+    }
+    let _ = render::conclusion(&rollout);
     Ok(exit)
 }
 
@@ -60,7 +63,7 @@ fn outcome(rollout: &Rollout) -> Exit {
 }
 
 async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client::Result<()> {
-    let mut told = HashMap::<Workspace, String>::new();
+    let (mut told, mut advised) = (HashMap::<Workspace, String>::new(), None);
     loop {
         let done = rollout
             .steps
@@ -85,8 +88,13 @@ async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client:
                 ));
             }
         }
-        if until.is_reached_in(rollout.state) {
+        if rollout.has_reached(until) {
             return Ok(());
+        }
+        meter::advance(done, rollout.steps.len(), &rollout.tally());
+        let advice = render::advice(rollout);
+        if advice != advised {
+            advised = advice.inspect(|it| progress(it));
         }
         *rollout = client.next_move(rollout, until).await?;
     }

@@ -411,6 +411,12 @@ impl Operation {
         })
     }
 
+    /// Also before TFE's answer has named the run. Somebody else can copy a marker only after that.
+    pub fn is_origin_of(&self, run: &Run) -> bool {
+        let may_be_its = |it: &&Attempt| it.run.as_ref().is_none_or(|id| *id == run.id);
+        (self.attempts.iter().filter(may_be_its)).any(|it| self.is_marked(run, it))
+    }
+
     fn is_marked(&self, run: &Run, attempt: &Attempt) -> bool {
         run.facts.workspace_id == self.place.id && run.marker() == Some(self.marker(attempt))
     }

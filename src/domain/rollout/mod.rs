@@ -1,6 +1,8 @@
 //! Rollouts: a stored graph of operations.
 
 pub mod graph;
+mod schedule;
+mod waves;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,8 +12,10 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::waves::{Between, Hold, Pause, Waves};
 use super::{
     access::Actor,
+    glob::WorkspacePattern,
     names::{OperationId, RolloutId, RunId, WorkspaceIdentity},
     operation::{Cancellation, Kind, Operation, Reason, Spec, State},
     run::Run,
@@ -57,11 +61,6 @@ impl StepState {
     pub fn is_in_flight(self) -> bool {
         matches!(self, Self::Queued | Self::Running | Self::Waiting)
     }
-
-    /// Whether resuming would repeat it.
-    pub fn did_not_succeed(self) -> bool {
-        matches!(self, Self::Failed | Self::Canceled | Self::Skipped)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -99,6 +98,10 @@ pub struct Head {
     pub version: u32,
     pub state: State,
     pub cancellation: Option<Cancellation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waves: Option<Waves>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
 }
 
 /// What can change in a rollout, as it was before a transaction.
@@ -138,9 +141,32 @@ pub struct Progress {
     pub run: Option<RunId>,
     pub reason: Option<Reason>,
     pub detail: Option<String>,
+    /// Somebody has skipped it on purpose.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_left_out: bool,
 }
 
 impl Progress {
+    pub fn left_out_by(name: &str) -> Self {
+        Self {
+            state: StepState::Skipped,
+            detail: Some(format!("{name} left it out")),
+            is_left_out: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the steps that depend on it may start.
+    pub fn is_done(&self) -> bool {
+        self.state == StepState::Succeeded || self.is_left_out
+    }
+
+    /// Whether resuming would repeat it.
+    pub fn did_not_succeed(&self) -> bool {
+        use StepState::{Canceled, Failed, Skipped};
+        matches!(self.state, Failed | Canceled | Skipped) && !self.is_left_out
+    }
+
     pub fn follow(&mut self, operation: &Operation, last_run: Option<&Run>) {
         let id = operation.runs().next_back();
         let is_queued = last_run.is_some_and(|run| run.phase == Phase::Queued);
@@ -200,11 +226,7 @@ impl Rollout {
     /// Of these options, those that no step can need again. Their variables may be secret, and are erased.
     pub fn used_up(&self, options: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
         let mut used_up = BTreeSet::from_iter(options);
-        for step in self
-            .steps
-            .iter()
-            .filter(|it| it.progress.state != StepState::Succeeded)
-        {
+        for step in self.steps.iter().filter(|it| !it.progress.is_done()) {
             used_up.remove(&step.options);
         }
         used_up
@@ -225,96 +247,45 @@ impl Rollout {
             .count()
     }
 
-    /// Skips the steps that can no longer run, and returns those to start now.
-    pub fn next_steps(&mut self) -> Vec<usize> {
-        let failures = self.count(|state| matches!(state, StepState::Failed | StepState::Canceled));
-        let halt = match &self.head.cancellation {
-            Some(it) => Some(format!("{} canceled the rollout", it.by)),
-            None => (self
-                .head
-                .max_failures
-                .is_some_and(|most| failures > most as usize))
-            .then(|| "more steps have failed than max_failures allows".to_owned()),
-        };
-        let room =
-            (self.head.max_parallel as usize).saturating_sub(self.count(StepState::is_in_flight));
-        let mut ready = Vec::new();
-        for index in 0..self.steps.len() {
-            let Some((earlier, [step, ..])) = self.steps.split_at_mut_checked(index) else {
-                break;
-            };
-            if step.progress.state != StepState::Pending {
-                continue;
-            }
-            let mut needed = step
-                .waits_for
-                .iter()
-                .filter_map(|other| earlier.get(*other));
-            let blocker = needed
-                .clone()
-                .find(|other| other.progress.state.did_not_succeed());
-            match blocker
-                .map(|other| format!("{} did not succeed", other.place.workspace))
-                .or(halt.clone())
-            {
-                Some(why) => step.progress.end(StepState::Skipped, why),
-                None if needed.all(|other| other.progress.state == StepState::Succeeded) => {
-                    ready.push(index)
+    pub fn has_steps_to_repeat(&self) -> bool {
+        self.steps.iter().any(|it| it.progress.did_not_succeed())
+    }
+
+    /// Leaves out the steps that match and have not started. The error names a pattern that has none.
+    pub fn leave_out(&mut self, patterns: &[WorkspacePattern], by: &str) -> Result<(), String> {
+        for pattern in patterns {
+            let matches = pattern.key_matcher();
+            let steps = self.steps.iter_mut();
+            let steps = steps.filter(|it| matches(&it.place.workspace.key()));
+            let (mut has_any, mut fault) = (false, "is not in the rollout");
+            for Step { progress, .. } in steps {
+                if progress.state.is_in_flight() {
+                    return Err(format!(
+                        "skip: a step of {pattern} is under way; discard or cancel its run first"
+                    ));
+                } else if progress.state == StepState::Succeeded {
+                    fault = "has already succeeded";
+                } else {
+                    (*progress, has_any) = (Progress::left_out_by(by), true);
                 }
-                None => {}
+            }
+            if !has_any {
+                return Err(format!("skip: {pattern} {fault}"));
             }
         }
-        ready.truncate(room);
-        ready
-    }
-
-    /// Sets the state from the steps', and notes whether anything differs from `before`.
-    pub fn sum_up(&mut self, before: &Before, now: Timestamp) {
-        let any = |state| self.count(|it| it == state) > 0;
-        let is_over = !any(StepState::Pending) && self.count(StepState::is_in_flight) == 0;
-        self.head.state = match is_over {
-            true if self.count(StepState::did_not_succeed) == 0 => State::Succeeded,
-            true if any(StepState::Failed) && self.head.cancellation.is_none() => State::Failed,
-            true => State::Canceled,
-            false
-                if any(StepState::Waiting)
-                    && !any(StepState::Running)
-                    && !any(StepState::Queued)
-                    && !self.can_start_a_step() =>
-            {
-                State::Waiting
-            }
-            false => State::Running,
-        };
-        self.head.finished_at = is_over.then(|| self.head.finished_at.unwrap_or(now));
         self.head.counts = self.counts();
-        if self.head != before.head || self.steps_changed_since(before).next().is_some() {
-            (self.head.version, self.head.updated_at) = (self.head.version.saturating_add(1), now);
-        }
-    }
-
-    fn can_start_a_step(&self) -> bool {
-        let has_succeeded = |index: &usize| {
-            self.steps
-                .get(*index)
-                .is_some_and(|it| it.progress.state == StepState::Succeeded)
-        };
-        let is_ready = |step: &Step| {
-            step.progress.state == StepState::Pending && step.waits_for.iter().all(has_succeeded)
-        };
-        self.count(StepState::is_in_flight) < self.head.max_parallel as usize
-            && self.steps.iter().any(is_ready)
+        Ok(())
     }
 
     /// Gives another turn to each step that has come to nothing.
     pub fn resume(&mut self, driver: Actor) {
         let former = std::mem::replace(&mut self.head.driver, driver);
         self.head.starter.get_or_insert(former);
-        self.head.cancellation = None;
+        (self.head.cancellation, self.head.pause) = (None, None);
         for step in self
             .steps
             .iter_mut()
-            .filter(|step| step.progress.state.did_not_succeed())
+            .filter(|step| step.progress.did_not_succeed())
         {
             step.progress = Progress::default();
         }

@@ -47,6 +47,10 @@ pub fn advance(
             machine.run.adopted_by = Some(operation);
             None
         }
+        Observation::StartedBy(name) => {
+            machine.run.started_by = Some(name);
+            None
+        }
         // A run that is tracked already has its own news, which an import must not swallow.
         Observation::Imported(_) if machine.run.version > 0 => None,
         Observation::Imported(snapshot) => {
@@ -91,6 +95,7 @@ fn untouched(observation: &Observation, rules: &Rules, now: Timestamp) -> Option
         decisions: Decisions::default(),
         review: None,
         adopted_by: None,
+        started_by: None,
         is_unannounced: false,
         furthest: Position {
             status: status.clone(),

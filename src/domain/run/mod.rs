@@ -77,6 +77,9 @@ pub struct Run {
     /// An operation that has taken the run for its own, though a person started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     adopted_by: Option<OperationId>,
+    /// Who asked for the operation that has created it. TFE credits such a run to runbell's own account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    started_by: Option<String>,
     /// It was imported, and has had no event since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_unannounced: bool,
@@ -204,6 +207,19 @@ impl Run {
         self.adopted_by
             .clone()
             .or_else(|| Some(self.marker()?.operation))
+    }
+
+    pub fn author(&self) -> Option<&str> {
+        (self.started_by.as_deref()).or(self.facts.created_by.as_deref())
+    }
+
+    /// The operation whose starter may be the run's true author, until that is known.
+    pub fn unproven_origin(&self) -> Option<OperationId> {
+        Some(
+            self.marker()
+                .filter(|_| self.started_by.is_none())?
+                .operation,
+        )
     }
 
     /// What ties the run to the operation that created it.

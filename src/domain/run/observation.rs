@@ -47,6 +47,8 @@ pub enum Observation {
     /// TFE says that it has deleted the run's workspace.
     Deleted,
     Adopted(OperationId),
+    /// Who asked for the operation that has created the run.
+    StartedBy(String),
     /// TFE is about to be asked to act.
     Asking(Decision),
     /// What TFE accepted; `None` if the asking had no effect.

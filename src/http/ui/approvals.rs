@@ -1,63 +1,18 @@
 //! What the pages show of approvals and freezes.
 
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect},
-};
 use maud::{Markup, html};
 
 use super::{
-    frame::{Answer, Shown, sentence},
+    frame::sentence,
     parts::{Tone, ago, badge, nothing},
-    session::{Posted, Visitor},
+    session::Visitor,
 };
 use crate::{
-    api::{Approvals, Run, RunId, Withdrawal, text::listed},
-    domain::access::rights::{ReadAll, Withdraw},
-    http::{App, extract::Id},
-    runtime::{self, IdempotencyKey},
+    api::{Approvals, Run, text::listed},
+    domain::access::rights::ReadAll,
+    http::App,
+    runtime,
 };
-
-#[derive(serde::Deserialize)]
-pub struct Nothing {}
-
-pub async fn withdraw(
-    State(app): State<App>,
-    Shown(Id(id)): Shown<Id<RunId>>,
-    Posted(visitor, _): Posted<Nothing>,
-) -> Answer {
-    let (permit, key) = (visitor.permit(Withdraw)?, IdempotencyKey(None));
-    app.services
-        .policies
-        .withdraw(&permit, &id, Withdrawal::default(), &key)
-        .await?;
-    Ok(Redirect::to(&format!("/runs/{id}")).into_response())
-}
-
-pub fn has_approved(visitor: &Visitor, run: &Run) -> bool {
-    let mut given = run.approvals.iter().flat_map(|it| &it.given);
-    given.any(|it| {
-        visitor
-            .principal
-            .person
-            .as_ref()
-            .is_some_and(|person| person.is_called(&it.person))
-    })
-}
-
-/// Why the visitor is shown no button to approve, though they have the right.
-pub fn cannot_approve(visitor: &Visitor, run: &Run) -> Option<&'static str> {
-    match &run.approvals {
-        _ if run.freeze.is_some() => Some("Nothing can be approved in a freeze."),
-        Some(_) if visitor.principal.person.is_none() => {
-            Some("This token stands for no person, so it cannot approve.")
-        }
-        Some(it) if it.have < it.need && has_approved(visitor, run) => {
-            Some("You have approved this plan.")
-        }
-        _ => None,
-    }
-}
 
 pub fn badges(run: &Run) -> Markup {
     html! {

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use strum::VariantArray;
 
 use super::{
-    frame::{Answer, Page, Shown, Tab, sentence},
-    parts::{Tone, badge, nothing, url, words},
+    frame::{Answer, Page, Shown, Tab},
+    parts::{Tone, badge, choice, nothing, page_of_id, prose, text, url},
     runs::patterns_in,
     session::Visitor,
 };
 use crate::{
-    api::{AuditAction, AuditEntry, AuditQuery, AuditResult, Cursor, Several},
+    api::{AuditAction, AuditEntry, AuditQuery, AuditResult, Cursor, Several, WorkspacePattern},
     domain::access::rights::ReadAudit,
     http::{App, extract::Query},
 };
@@ -32,7 +32,7 @@ pub struct View {
 }
 
 impl View {
-    fn query(&self) -> AuditQuery {
+    fn query(&self, workspaces: Vec<WorkspacePattern>) -> AuditQuery {
         let start = |day: Date| {
             day.to_zoned_datetime(TimeZone::UTC)
                 .ok()
@@ -41,7 +41,7 @@ impl View {
         AuditQuery {
             person: self.person.trim().parse().ok(),
             subject: self.subject.trim().parse().ok(),
-            workspace: Several(patterns_in(&self.workspace)),
+            workspace: Several(workspaces),
             action: Several(Vec::from_iter(self.action)),
             since: self.since.and_then(start),
             until: self.until.and_then(|it| start(it.saturating_add(1.day()))),
@@ -78,20 +78,13 @@ impl View {
                 input #search type="search" name="person" value=(self.person) aria-label="Person or token" placeholder="Person or token";
                 input name="workspace" value=(self.workspace) aria-label="Workspaces" placeholder="Workspaces";
                 @if !self.subject.is_empty() { input name="subject" value=(self.subject) aria-label="Subject"; }
-                select name="action" aria-label="Action" {
-                    option value="" { "Any action" }
-                    @for action in AuditAction::VARIANTS { option value=(action) selected[self.action == Some(*action)] { (words(action)) } }
-                }
+                (choice("action", "Action", AuditAction::VARIANTS, self.action))
                 label { "From " input type="date" name="since" value=[self.since]; }
                 label { "To " input type="date" name="until" value=[self.until]; }
                 button { "Filter" }
             }
         }
     }
-}
-
-fn text(value: Option<impl ToString>) -> String {
-    value.map(|it| it.to_string()).unwrap_or_default()
 }
 
 pub async fn page(
@@ -102,7 +95,10 @@ pub async fn page(
     let found = app
         .services
         .audit
-        .list(&visitor.permit(ReadAudit)?, view.query())
+        .list(
+            &visitor.permit(ReadAudit)?,
+            view.query(patterns_in(&app, &visitor, &view.workspace).await?),
+        )
         .await?;
     let content = html! {
         div.title { h1 { "Audit log" } (view.form()) }
@@ -121,27 +117,21 @@ fn row(it: &AuditEntry) -> Markup {
         (AuditResult::Refused, _) => Tone::Ask,
         (AuditResult::Ok, _) => Tone::Idle,
     };
-    let page_of = |id: &String| {
-        [("run-", "/runs/"), ("ro-", "/rollouts/")]
-            .into_iter()
-            .find(|it| id.starts_with(it.0))
-            .map(|it| format!("{}{id}", it.1))
-    };
     html! {
         li.row {
             strong {
                 bdi { (it.who()) }
                 @if let Some(workspace) = &it.workspace { " · " (workspace) }
                 @if let Some(subject) = &it.subject {
-                    " · " @match page_of(subject).filter(|_| it.result == AuditResult::Ok || it.workspace.is_some()) {
+                    " · " @match page_of_id(subject).filter(|_| it.result == AuditResult::Ok || it.workspace.is_some()) {
                         Some(page) => a href=(page) { (subject) },
                         None => bdi { (subject) },
                     }
                 }
             }
             div.what {
-                @if let Some(how) = it.how() { (sentence(&how)) " " }
-                @if let Some(detail) = &it.detail { bdi { (sentence(detail)) } }
+                @if let Some(how) = it.how() { (prose(&how)) " " }
+                @if let Some(detail) = &it.detail { bdi { (prose(detail)) } }
                 @if let Some(comment) = &it.comment { blockquote.text { (comment) } }
             }
             span.badges { (badge(tone, it.action)) @if it.result != AuditResult::Ok { (badge(tone, it.result)) } }

@@ -3,15 +3,21 @@
 use axum::{
     Extension,
     extract::FromRequestParts,
-    http::request::Parts,
+    http::{HeaderMap, Uri, header, request::Parts},
     response::{Html, IntoResponse, Redirect, Response},
 };
 use maud::{DOCTYPE, Markup, html};
 
-use super::{parts::url, session::Visitor};
+use super::{
+    parts::{prose, url},
+    session::Visitor,
+};
 use crate::{
     domain::access::rights::{ReadAll, ReadAudit},
-    http::{App, problem::Failure},
+    http::{
+        App,
+        problem::{Failure, Kind, no_such_route},
+    },
     runtime,
 };
 
@@ -44,7 +50,7 @@ impl IntoResponse for PageError {
             Self::SignIn(next) => Redirect::to(&url("/login", &[("next", &next)])).into_response(),
             Self::Failed(failure) => {
                 let (status, title) = failure.kind.status_and_title();
-                let body = html! { p { (sentence(&failure.detail)) } p { a href="/" { "Back to the overview" } } };
+                let body = html! { p { (prose(&failure.detail)) } p { a href="/" { "Back to the overview" } } };
                 (status, Extension(failure), bare(title, body)).into_response()
             }
         }
@@ -58,8 +64,41 @@ impl<T: FromRequestParts<App, Rejection = Failure>> FromRequestParts<App> for Sh
     type Rejection = PageError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, PageError> {
-        Ok(Self(T::from_request_parts(parts, app).await?))
+        let value = T::from_request_parts(parts, app).await;
+        Ok(Self(value.map_err(in_plain_words)?))
     }
+}
+
+/// A parser's words are for programmers, and whoever reads this has mistyped an address.
+fn in_plain_words(mut failure: Failure) -> Failure {
+    if let Some((key, cause)) = failure.detail.split_once(": ")
+        && !key.contains(' ')
+    {
+        let choices = cause
+            .split_once(", expected ")
+            .map(|it| format!("; use {}", it.1));
+        let example = cause.contains("such as").then(|| format!(": {cause}"));
+        let fix = choices.or(example).unwrap_or_default();
+        failure.detail = format!("this page cannot use the `{key}` in its address{fix}");
+    }
+    failure
+}
+
+/// For an address that has no route. A program gets JSON.
+pub async fn no_such_page(uri: Uri, headers: HeaderMap) -> Response {
+    let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+    let path = uri.path();
+    if !accept.is_some_and(|it| it.contains("text/html")) || path.starts_with("/v1/") {
+        return no_such_route().await.into_response();
+    }
+    // With two slashes or a backslash, a browser could take it for another host.
+    super::harden(match path.strip_suffix('/') {
+        Some(path) if !path.contains("//") && !path.contains('\\') && path.len() > 1 => {
+            let query = uri.query().map(|it| format!("?{it}")).unwrap_or_default();
+            Redirect::to(&format!("{path}{query}")).into_response()
+        }
+        _ => PageError::from(Kind::NotFound.because("there is no such page")).into_response(),
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,8 +122,8 @@ pub struct Page {
     pub subject: Option<String>,
     /// Between fetches while there is no event; 0 for one fetch at once.
     pub rest_seconds: u32,
-    /// Why what the visitor just asked for was not done.
-    pub failure: Option<Failure>,
+    /// How the subject stands, for telling whether a notice about it is still true.
+    pub stamp: String,
 }
 
 impl Page {
@@ -95,7 +134,7 @@ impl Page {
             source: source.to_string(),
             subject: None,
             rest_seconds: 15,
-            failure: None,
+            stamp: String::new(),
         }
     }
 
@@ -131,22 +170,13 @@ impl Page {
                 }
             }
             main #main data-source=(self.source) data-subject=[&self.subject] data-rest=(self.rest_seconds) {
-                @if let Some(failure) = &self.failure { p.notice.bad role="alert" { (sentence(&failure.detail)) } }
+                div #notice data-live { @if let Some(notice) = &visitor.notice { (notice.unless_outdated(&self.stamp)) } }
                 (content)
+                div #moved aria-live="polite" {}
             }
             script type="module" src="/assets/app.js" {}
         };
-        let status = self
-            .failure
-            .as_ref()
-            .map(|it| it.kind.status_and_title().0)
-            .unwrap_or_default();
-        Ok((
-            status,
-            self.failure.map(Extension),
-            document(&self.title, body),
-        )
-            .into_response())
+        Ok(document(&self.title, body).into_response())
     }
 }
 
@@ -185,7 +215,7 @@ pub fn sentence(text: &str) -> String {
     let starts_with_id = text
         .split(' ')
         .next()
-        .is_some_and(|word| word.contains(['-', '/', ':']) || word.starts_with("runbell"));
+        .is_some_and(|word| word.contains(['-', '/', ':', '`']) || word.starts_with("runbell"));
     let mut letters = text.chars();
     let first = letters.next().map(|it| {
         if starts_with_id {

@@ -24,6 +24,8 @@ use crate::{
 
 /// The script reconnects, and so has its session checked again.
 const LIFETIME: Duration = Duration::from_mins(5);
+/// A service that hangs keeps its connections open, so the script listens for these.
+const BETWEEN_PINGS: Duration = Duration::from_secs(4);
 
 pub async fn stream(
     State(app): State<App>,
@@ -54,6 +56,8 @@ pub async fn stream(
     let messages = stream::iter([Event::default().comment("connected")])
         .chain(messages)
         .take_until(admission.kept_during(tokio::time::timeout(LIFETIME, changed)));
-    let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    let ping = Event::default().event("ping").data("ping");
+    let keep_alive = KeepAlive::new().interval(BETWEEN_PINGS).event(ping);
+    let sse = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(keep_alive);
     Ok(([("x-accel-buffering", "no")], sse).into_response())
 }

@@ -8,11 +8,15 @@ mod charts;
 mod frame;
 mod graph;
 mod live;
+mod notice;
 mod overview;
 mod parts;
+mod plan_groups;
+mod rollout;
 mod rollouts;
 mod rules;
 mod run;
+mod run_actions;
 mod runs;
 mod session;
 mod sign_in;
@@ -29,6 +33,7 @@ use axum::{
 };
 use tower::util::MapResponseLayer;
 
+pub use self::frame::no_such_page;
 use super::App;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -48,15 +53,15 @@ pub fn routes() -> Router<App> {
         )
         .route("/logout", post(sign_in::sign_out))
         .route("/audit", get(audit::page))
-        .route("/runs/{id}/withdraw", post(approvals::withdraw))
+        .route("/runs/{id}/withdraw", post(run_actions::withdraw))
         .route("/live", get(live::stream))
         .route("/runs", get(runs::page))
-        .route("/runs/{id}", get(run::page).post(run::act))
+        .route("/runs/{id}", get(run::page).post(run_actions::act))
         .route("/workspaces", get(workspaces::list))
         .route("/workspaces/{organization}/{name}", get(workspaces::page))
         .route("/stats", get(stats::page))
         .route("/rollouts", get(rollouts::list))
-        .route("/rollouts/{id}", get(rollouts::page).post(rollouts::act))
+        .route("/rollouts/{id}", get(rollout::page).post(rollout::act))
         .route("/rules", get(rules::list))
         .route("/rules/{name}", get(rules::page))
         .route("/sinks", get(sinks::list))

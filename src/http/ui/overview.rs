@@ -1,4 +1,4 @@
-//! The first page: what waits, what is stuck, what failed.
+//! The first page: what waits for the visitor, and then what waits for others, is stuck or has failed.
 
 use axum::extract::State;
 use maud::{Markup, html};
@@ -8,20 +8,28 @@ use super::{
     approvals::freeze_notices,
     charts::{Bars, chart},
     frame::{Answer, Page, Shown, Tab},
-    parts::{Tone, ago, nothing, number, page_of, panel, run_rows, url},
+    parts::{Tone, ago, nothing, number, page_of, panel, run_rows},
+    rollouts,
+    run_actions::{Standing, awaited_action},
     runs::Filter,
     session::Visitor,
 };
 use crate::{
-    api::{Listed, Overview, Run},
-    domain::access::rights::Read,
+    api::{self, HoldReason, Listed, Overview, Rollout, RolloutsQuery, Run, Several},
+    domain::access::{
+        Scope,
+        rights::{Operate, Read},
+    },
     domain::overview::Window,
     http::{App, extract::Query},
+    runtime,
     services::overview::Activity,
 };
 
 const FEW: usize = 10;
 const MANY: usize = 200;
+/// Of the runs that have waited longest, so many are checked for whether the visitor can decide.
+const MAX_SORTED: usize = 500;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -36,14 +44,14 @@ pub async fn page(
     Shown(Query(filter)): Shown<Query<Filter>>,
     Shown(Query(view)): Shown<Query<View>>,
 ) -> Answer {
-    if let Some(redirect) = filter.pasted_run(&app, &visitor).await {
+    if let Some(redirect) = filter.pasted(&app, &visitor).await {
         return Ok(redirect);
     }
     let limit = if view.all { MANY } else { FEW };
     let (overview, permit, question) = (
         &app.services.overview,
         visitor.permit(Read)?,
-        filter.question(),
+        filter.question(&app, &visitor).await?,
     );
     let it = overview.attention(&permit, &question, limit).await?;
     let activity = overview.activity(&permit, &question, view.window).await?;
@@ -53,26 +61,23 @@ pub async fn page(
         } else {
             window.to_string()
         };
-        url(
+        filter.url(
             "/",
-            &[
-                ("q", &filter.q),
-                ("workspace", &filter.workspace),
-                ("window", &window),
-                ("all", if all { "true" } else { "" }),
-            ],
+            &[("window", &window), ("all", if all { "true" } else { "" })],
         )
     };
-    let more = (!view.all).then(|| link(view.window, true));
+    let waiting = overview
+        .waiting_runs(&permit, &question, MAX_SORTED)
+        .await?;
+    let (yours, others) = sort_out(&app, &visitor, waiting, it.waiting.total, limit).await?;
+    let held = held_rollouts(&app, &visitor).await?;
+    let for_you = yours.total + held.len();
+    let more = match view.all {
+        false => More::Here(link(view.window, true)),
+        true => More::Elsewhere(filter.url("/runs", &[])),
+    };
     let runs = |id, title, runs: &Listed<Run>, empty| {
-        list(
-            id,
-            title,
-            runs,
-            run_rows(&runs.items),
-            empty,
-            more.as_deref(),
-        )
+        list(id, title, runs, run_rows(&runs.items), empty, &more)
     };
     let content = html! {
         div.title {
@@ -81,10 +86,18 @@ pub async fn page(
         }
         div #welcome data-live { @if activity.is_new { (welcome()) } }
         div #freezes data-live { (freeze_notices(&app, &visitor).await?) }
+        div.lead {
+            (panel("yours", html! { "Waiting for you" @if for_you > 0 { span.count { (number(for_you)) } } }, html! {
+                @if for_you == 0 { (nothing("Nothing waits for your decision.")) }
+                @if !held.is_empty() { (rollouts::rows(&held)) }
+                @if yours.total > 0 { (run_rows(&yours.items)) }
+                (more.link("yours", &yours))
+            }))
+        }
         (tiles(&it))
         div.columns {
             div.stack {
-                (runs("waiting", "Waiting for a person", &it.waiting, "Nothing waits for a decision."))
+                (runs("waiting", "Waiting for others", &others, "Nothing waits for anybody else."))
                 (runs("stuck", "Stuck", &it.stuck, "Every run is making progress."))
                 (runs("failed", "Failed", &it.failed, "No workspace's latest run has failed."))
                 (runs("at-work", "At work", &it.at_work, "No run is under way."))
@@ -96,11 +109,11 @@ pub async fn page(
                     }
                 }
                 (charts(&activity, view.window))
-                (list("drifted", "Drifted", &it.drifted, drift_rows(&it), "No drift has been reported.", more.as_deref()))
+                (list("drifted", "Drifted", &it.drifted, drift_rows(&it), "No drift has been reported.", &more))
             }
         }
     };
-    let title = match it.waiting.total {
+    let title = match for_you {
         0 => "Overview".to_owned(),
         waiting => format!("({waiting}) Overview"),
     };
@@ -124,23 +137,85 @@ fn tiles(it: &Overview) -> Markup {
     }
 }
 
+/// Splits the waiting runs into those that the visitor can decide on, and the others.
+async fn sort_out(
+    app: &App,
+    visitor: &Visitor,
+    waiting: Vec<Run>,
+    total: usize,
+    limit: usize,
+) -> runtime::Result<(Listed<Run>, Listed<Run>)> {
+    let (mut yours, mut others) = (Vec::new(), Vec::new());
+    for run in waiting {
+        let standing = Standing::of(app, visitor, &run).await?;
+        match standing.obstacle(awaited_action(&run)) {
+            None => yours.push(run),
+            Some(_) => others.push(run),
+        }
+    }
+    let listed = |total, mut items: Vec<Run>| {
+        items.truncate(limit);
+        Listed { items, total }
+    };
+    let count = yours.len();
+    Ok((
+        listed(count, yours),
+        listed(total.saturating_sub(count), others),
+    ))
+}
+
+async fn held_rollouts(app: &App, visitor: &Visitor) -> runtime::Result<Vec<Rollout>> {
+    if !visitor.principal.may(Operate) {
+        return Ok(Vec::new());
+    }
+    let query = RolloutsQuery {
+        state: Several(vec![api::State::Waiting]),
+        ..RolloutsQuery::default()
+    };
+    let mut held = app
+        .services
+        .rollouts
+        .list(&visitor.permit(Read)?, query)
+        .await?
+        .rollouts;
+    held.retain(|it| match it.hold.as_ref().map(|hold| hold.reason) {
+        Some(HoldReason::Approval) => visitor.principal.may(Scope::Approve),
+        reason => reason == Some(HoldReason::Paused),
+    });
+    Ok(held)
+}
+
+/// Where the rest of a list is.
+enum More {
+    Here(String),
+    Elsewhere(String),
+}
+
+impl More {
+    fn link<T>(&self, id: &str, listed: &Listed<T>) -> Markup {
+        let hidden = listed.total.saturating_sub(listed.items.len());
+        html! {
+            @if hidden > 0 {
+                @match self {
+                    Self::Here(url) => a.more href={ (url) "#" (id) } { (number(hidden)) " more" },
+                    Self::Elsewhere(url) => a.more href=(url) { (number(hidden)) " more; page through them under Runs, or search" },
+                }
+            }
+        }
+    }
+}
+
 fn list<T>(
     id: &str,
     title: &str,
     listed: &Listed<T>,
     rows: Markup,
     empty: &str,
-    more: Option<&str>,
+    more: &More,
 ) -> Markup {
-    let hidden = listed.total.saturating_sub(listed.items.len());
     let content = html! {
-        @if listed.items.is_empty() { (nothing(empty)) } @else { (rows) }
-        @if hidden > 0 {
-            @match more {
-                Some(more) => a.more href={ (more) "#" (id) } { (number(hidden)) " more" },
-                None => p.more { (number(hidden)) " more; search to narrow them down" },
-            }
-        }
+        @if listed.total == 0 { (nothing(empty)) } @else { (rows) }
+        (more.link(id, listed))
     };
     panel(
         id,

@@ -5,13 +5,15 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use url::{Url, form_urlencoded};
 
-use super::session::Visitor;
+use super::{frame::sentence, notice::MAX_COMMENT_LENGTH, session::Visitor};
 pub use crate::api::text::length;
 use crate::{
-    api::{Phase, Run, Workspace, text::headline},
-    domain::{operation::Marker, time::TimeExt},
+    api::{Phase, RolloutId, Run, RunId, Workspace, text::headline},
+    domain::time::TimeExt,
+    services::overview::words_of,
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -53,6 +55,9 @@ pub fn badges(run: &Run) -> Markup {
         .filter(|_| run.phase.waits_for_a_person() && !run.needs_person);
     html! {
         @if run.destroy == Some(true) { span.badge.loud { "destroy" } }
+        @if run.destroy.is_none() && run.needs_person && !run.lost {
+            span.badge.idle title="Webhooks do not say whether it is a destroy run. Open it to find out." { "plan unread" }
+        }
         (super::approvals::badges(run))
         @if run.lost { (badge(Tone::Idle, "deleted in TFE")) } @else if run.stuck { (badge(Tone::Bad, "stuck")) } @else if run.stale { (badge(Tone::Idle, "stale")) }
         @match decided {
@@ -119,9 +124,65 @@ pub fn outside_link(url: Option<&str>, text: impl Display) -> Markup {
     }
 }
 
-/// Without the marker that ties the run to its operation.
-pub fn message_of(run: &Run) -> &str {
-    Marker::strip(run.message.as_deref().unwrap_or_default())
+/// A sentence, with what is between backticks as code.
+pub fn prose(text: &str) -> Markup {
+    with_code(&sentence(text))
+}
+
+pub fn with_code(text: &str) -> Markup {
+    html! { @for (index, piece) in text.split('`').enumerate() { @if index % 2 == 1 { code { (piece) } } @else { (piece) } } }
+}
+
+/// The page of a run or a rollout.
+pub fn page_of_id(id: &str) -> Option<String> {
+    let run = id.parse::<RunId>().ok().filter(|_| id.starts_with("run-"));
+    let rollout = id.parse::<RolloutId>().ok();
+    (run.map(|id| format!("/runs/{id}"))).or(rollout.map(|id| format!("/rollouts/{id}")))
+}
+
+/// For a list that is searched in memory.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    pub q: String,
+}
+
+impl Search {
+    pub fn finds(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        words_of(&self.q.to_lowercase())
+            .iter()
+            .all(|word| text.contains(word))
+    }
+
+    pub fn form(&self, path: &str, more: Markup) -> Markup {
+        html! {
+            form.filter action=(path) role="search" {
+                input #search type="search" name="q" value=(self.q) aria-label="Search" placeholder="Search  ( / )";
+                (more)
+                button { "Filter" }
+            }
+        }
+    }
+}
+
+pub fn choice<T: Display + PartialEq>(
+    name: &str,
+    label: &str,
+    options: &[T],
+    chosen: Option<T>,
+) -> Markup {
+    html! {
+        select name=(name) aria-label=(label) {
+            option value="" { "Any " (label.to_lowercase()) }
+            @for option in options { option value=(option) selected[chosen.as_ref() == Some(option)] { (words(option)) } }
+        }
+    }
+}
+
+/// For a parameter of a link; empty for none.
+pub fn text(value: Option<impl ToString>) -> String {
+    value.map(|it| it.to_string()).unwrap_or_default()
 }
 
 pub fn run_rows(runs: &[Run]) -> Markup {
@@ -130,7 +191,7 @@ pub fn run_rows(runs: &[Run]) -> Markup {
             @for run in runs {
                 li { a.row href={ "/runs/" (run.id) } {
                     strong { (run.workspace) }
-                    span.what { bdi { (headline(message_of(run), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } (super::approvals::approvers(run)) }
+                    span.what { bdi { (headline(run.written_message().unwrap_or_default(), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } (super::approvals::approvers(run)) }
                     span.badges { (badges(run)) }
                     (ago(run.updated_at))
                 } }
@@ -145,7 +206,7 @@ pub fn panel(id: &str, heading: Markup, content: Markup) -> Markup {
 }
 
 pub fn nothing(text: &str) -> Markup {
-    html! { p.nothing { (text) } }
+    html! { p.nothing { (with_code(text)) } }
 }
 
 /// A form with one button, which posts `action` to the page's own path.
@@ -178,6 +239,18 @@ impl Question<'_> {
     }
 }
 
-pub fn comment_field(is_required: bool) -> Markup {
-    html! { label { @if is_required { "Reason" } @else { "Comment (optional)" } input name="comment" maxlength="1000" required[is_required]; } }
+/// It has the text of a form that was just refused.
+pub fn comment_field(visitor: &Visitor, is_required: bool) -> Markup {
+    let kept = visitor.notice.as_ref().map(|it| &it.comment);
+    html! {
+        label {
+            @if is_required { "Reason" } @else { "Comment (optional)" }
+            input name="comment" value=[kept] maxlength=(MAX_COMMENT_LENGTH) required[is_required];
+        }
+    }
+}
+
+/// In the place of buttons that the visitor cannot have.
+pub fn reason(what: &str, why: impl Display) -> Markup {
+    html! { p.quiet.reason { (prose(&format!("you cannot {what}: {why}"))) } }
 }

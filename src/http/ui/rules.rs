@@ -5,30 +5,42 @@ use maud::{Markup, html};
 
 use super::{
     frame::{Answer, Page, Shown, Tab},
-    parts::{Tone, ago, badge, nothing, number, page_of, panel, words},
+    parts::{Search, Tone, ago, badge, nothing, number, page_of, panel, url, with_code, words},
     session::Visitor,
 };
 use crate::{
     api::{Firing, Rule, RuleName},
     domain::access::rights::ReadAll,
-    http::{App, extract::Id},
+    http::{
+        App,
+        extract::{Id, Query},
+    },
 };
 
-pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
+pub async fn list(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(Query(search)): Shown<Query<Search>>,
+) -> Answer {
     let rules = app
         .services
         .rules
         .list(&visitor.permit(ReadAll)?)
         .await?
         .rules;
+    let found = Vec::from_iter(
+        rules
+            .iter()
+            .filter(|it| search.finds(&format!("{} {}", it.name, it.summary))),
+    );
     let content = html! {
-        div.title { h1 { "Rules" } }
+        div.title { h1 { "Rules" } @if !rules.is_empty() { (search.form("/rules", html! {})) } }
         section.card #rules data-live aria-label="Rules" {
             @if rules.is_empty() {
                 p.nothing { "A rule confirms, discards or starts runs, on an event or on a schedule. Add one under " code { "[[rules]]" } " in the settings, and reload." }
-            }
+            } @else if found.is_empty() { (nothing("No rule matches.")) }
             ul.rows {
-                @for rule in &rules {
+                @for rule in found {
                     li { a.row href={ "/rules/" (rule.name) } {
                         strong { (rule.name) }
                         span.what.whole { (words(rule.action)) ", next " (next(rule)) }
@@ -45,7 +57,7 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
             }
         }
     };
-    Page::new("Rules", Tab::Rules, "/rules").show(&visitor, content)
+    Page::new("Rules", Tab::Rules, url("/rules", &[("q", &search.q)])).show(&visitor, content)
 }
 
 pub async fn page(
@@ -104,7 +116,7 @@ fn row(it: &Firing) -> Markup {
     html! {
         a.row href=[link] {
             strong { @match &it.workspace { Some(workspace) => (workspace), None => (it.action) } }
-            span.what.whole { bdi { (it.detail) } " · " (it.cause) }
+            span.what.whole { bdi { (with_code(&it.detail)) } " · " (it.cause) }
             span.badges { (result(it)) }
             (ago(it.at))
         }

@@ -5,65 +5,126 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use maud::{Markup, html};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 use strum::VariantArray;
 
 use super::{
     frame::{Answer, Page, Shown, Tab},
-    parts::{ago, nothing, run_rows, runs_of, url, words},
+    parts::{ago, choice, nothing, page_of_id, run_rows, runs_of, text, url},
     session::Visitor,
 };
 use crate::{
-    api::{PageStart, Phase, RunId, WorkspacePattern},
+    api::{OperationId, PageStart, Phase, RolloutId, RunId, WorkspacePattern},
     domain::{access::rights::Read, selector::Selector},
     http::{App, extract::Query},
+    runtime,
     services::overview::Question,
 };
+
+const WHOLE_ID_LENGTH: usize = 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    pub q: String,
-    pub workspace: String,
+    q: String,
+    workspace: String,
+    author: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct View {
+    #[serde(deserialize_with = "phase_as_typed")]
     phase: Option<Phase>,
     cursor: Option<PageStart>,
 }
 
+/// Takes the overview's words for a phase too.
+fn phase_as_typed<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Phase>, D::Error> {
+    let text = String::deserialize(from)?
+        .trim()
+        .to_lowercase()
+        .replace([' ', '-'], "_");
+    Ok(Some(match text.as_str() {
+        "failed" => Phase::Errored,
+        "waiting" => Phase::NeedsConfirmation,
+        "succeeded" => Phase::Applied,
+        "cancelled" => Phase::Canceled,
+        other => Phase::deserialize(other.into_deserializer())?,
+    }))
+}
+
 /// People leave out the organization, or type only a part of the name.
-pub fn patterns_in(typed: &str) -> Vec<WorkspacePattern> {
+pub async fn patterns_in(
+    app: &App,
+    visitor: &Visitor,
+    typed: &str,
+) -> runtime::Result<Vec<WorkspacePattern>> {
     let pattern = |text: &str| match text.contains('/') || !text.contains('*') {
         true => text.parse().or_else(|_| format!("*{text}*").parse()),
         false => format!("*/{text}").parse(),
     };
     let words = typed.split([',', ' ']).filter(|it| !it.is_empty());
-    words.take(20).flat_map(pattern).collect()
+    let patterns = words.take(20).flat_map(pattern).collect();
+    app.services
+        .overview
+        .widened(&visitor.permit(Read)?, patterns)
+        .await
 }
 
 impl Filter {
-    pub fn question(&self) -> Question {
-        Question {
-            text: self.q.clone(),
-            selector: Selector::of_workspaces(patterns_in(&self.workspace)),
-        }
+    pub async fn question(&self, app: &App, visitor: &Visitor) -> runtime::Result<Question> {
+        let pasted = RunId::from_pasted(&self.q).filter(|_| self.q.contains("/runs/"));
+        Ok(Question {
+            text: pasted.map_or_else(|| self.q.clone(), |id| id.to_string()),
+            author: self.author.trim().parse().ok(),
+            selector: Selector::of_workspaces(patterns_in(app, visitor, &self.workspace).await?),
+        })
     }
 
-    /// To the run, if its id or URL was pasted.
-    pub async fn pasted_run(&self, app: &App, visitor: &Visitor) -> Option<Response> {
-        let run = app
-            .services
-            .tracking
-            .run(
-                &visitor.permit(Read).ok()?,
-                &RunId::from_pasted(self.q.trim())?,
-            )
-            .await
-            .ok()?;
-        Some(Redirect::to(&format!("/runs/{}", run.id)).into_response())
+    pub fn is_empty(&self) -> bool {
+        self.q.is_empty() && self.workspace.is_empty() && self.author.is_empty()
+    }
+
+    pub fn url(&self, path: &str, more: &[(&str, &str)]) -> String {
+        let own = [
+            ("q", self.q.as_str()),
+            ("workspace", &self.workspace),
+            ("author", &self.author),
+        ];
+        url(path, &[&own, more].concat())
+    }
+
+    /// To the page of whatever has had its id or URL pasted.
+    pub async fn pasted(&self, app: &App, visitor: &Visitor) -> Option<Response> {
+        let (services, permit, text) = (&app.services, &visitor.permit(Read).ok()?, self.q.trim());
+        let id = if let Ok(id) = text.parse::<RolloutId>() {
+            services
+                .rollouts
+                .get(permit, &id)
+                .await
+                .ok()?
+                .id
+                .to_string()
+        } else if let Ok(id) = text.parse::<OperationId>() {
+            services
+                .operations
+                .summary(permit, &id)
+                .await
+                .ok()?
+                .run?
+                .id
+                .to_string()
+        } else {
+            let id = RunId::from_pasted(text)?;
+            // The start of an id is not worth a call to TFE at each refresh.
+            match text.len() >= WHOLE_ID_LENGTH {
+                true => services.tracking.find(permit, &id).await.ok()?,
+                false => services.tracking.run(permit, &id).await.ok()?,
+            };
+            id.to_string()
+        };
+        Some(Redirect::to(&page_of_id(&id)?).into_response())
     }
 
     pub fn form(&self, path: &str, more: Markup) -> Markup {
@@ -71,6 +132,7 @@ impl Filter {
             form.filter action=(path) role="search" {
                 input #search type="search" name="q" value=(self.q) aria-label="Search" placeholder="Search, or paste a run  ( / )";
                 input name="workspace" value=(self.workspace) aria-label="Workspaces" placeholder="Workspaces: acme/prod-*";
+                input.short name="author" value=(self.author) aria-label="Author" placeholder="Author";
                 (more)
                 button { "Filter" }
             }
@@ -84,7 +146,7 @@ pub async fn page(
     Shown(Query(filter)): Shown<Query<Filter>>,
     Shown(Query(view)): Shown<Query<View>>,
 ) -> Answer {
-    if let Some(redirect) = filter.pasted_run(&app, &visitor).await {
+    if let Some(redirect) = filter.pasted(&app, &visitor).await {
         return Ok(redirect);
     }
     let found = app
@@ -92,35 +154,22 @@ pub async fn page(
         .overview
         .search_runs(
             &visitor.permit(Read)?,
-            &filter.question(),
+            &filter.question(&app, &visitor).await?,
             view.phase,
             view.cursor.as_ref(),
         )
         .await?;
     let link = |cursor: Option<&PageStart>| {
-        let (phase, cursor) = (
-            view.phase.map(<&str>::from),
-            cursor.map(ToString::to_string),
-        );
-        url(
+        filter.url(
             "/runs",
-            &[
-                ("q", &filter.q),
-                ("workspace", &filter.workspace),
-                ("phase", phase.unwrap_or_default()),
-                ("cursor", &cursor.unwrap_or_default()),
-            ],
+            &[("phase", &text(view.phase)), ("cursor", &text(cursor))],
         )
     };
-    let phases = html! {
-        select name="phase" aria-label="Phase" {
-            option value="" { "Any phase" }
-            @for phase in Phase::VARIANTS { option value=(phase) selected[view.phase == Some(*phase)] { (words(phase)) } }
-        }
-    };
+    let phases = choice("phase", "Phase", Phase::VARIANTS, view.phase);
+    let is_unfiltered = filter.is_empty() && view.phase.is_none();
     let content = html! {
         div.title { h1 { "Runs" } (filter.form("/runs", phases)) }
-        p.chips { "Also search by" @for example in ["resource:aws_iam_role.deploy", "commit:1a2b3c4", "tag:env:prod", "project:payments"] { code { (example) } } }
+        p.chips { "Also search by" @for example in ["\"a phrase\"", "resource:aws_iam_role.deploy", "commit:1a2b3c4", "tag:env:prod", "project:payments"] { code { (example) } } }
         @if !found.workspaces.is_empty() {
             p.chips { "Every run of" @for workspace in &found.workspaces { a href=(runs_of(workspace)) { (workspace) } } }
         }
@@ -128,6 +177,7 @@ pub async fn page(
             @match (found.runs.is_empty(), &found.next) {
                 (false, _) => (run_rows(&found.runs)),
                 (true, Some(next)) => p.nothing { "None matches among the runs since " (ago(next.time)) "." },
+                (true, None) if is_unfiltered => (nothing("No run is known yet. `runbell backfill ORGANIZATION` imports the last month.")),
                 (true, None) => (nothing("No run matches.")),
             }
             @if found.next.is_some() { a.more href=(link(found.next.as_ref())) { "Older runs" } }

@@ -1,13 +1,15 @@
 //! Knowing that a request comes from a signed-in page of ours.
 
+use std::time::Duration;
+
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
-    http::{HeaderMap, header, request::Parts},
+    http::{HeaderMap, HeaderName, header, request::Parts},
 };
 use maud::{Markup, html};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::frame::PageError;
+use super::{frame::PageError, notice::Notice};
 use crate::{
     domain::access::{Permit, Principal, Right, authorize},
     http::{App, admission::Admission, extract::read_body, problem::Kind},
@@ -28,10 +30,37 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     cookies.find(|it| it.0 == name).map(|it| it.1)
 }
 
+pub fn set_cookie(
+    name: &str,
+    value: &str,
+    path: &str,
+    lifetime: Duration,
+    is_secure: bool,
+) -> (HeaderName, String) {
+    let (seconds, secure) = (lifetime.as_secs(), if is_secure { "; Secure" } else { "" });
+    (
+        header::SET_COOKIE,
+        format!("{name}={value}; Max-Age={seconds}; Path={path}; HttpOnly; SameSite=Lax{secure}"),
+    )
+}
+
+/// Whether the browser uses TLS, which ends at a proxy.
+pub fn is_secure(headers: &HeaderMap) -> bool {
+    let says_so = |name| {
+        headers
+            .get(name)
+            .is_some_and(|it| it.as_bytes().starts_with(b"https"))
+    };
+    says_so("origin") || says_so("x-forwarded-proto")
+}
+
 /// Somebody who is signed in.
 pub struct Visitor {
     pub principal: Principal,
     pub session: SessionId,
+    /// About the last form that they sent from this page.
+    pub notice: Option<Notice>,
+    pub is_secure: bool,
 }
 
 impl Visitor {
@@ -53,7 +82,12 @@ impl FromRequestParts<App> for Visitor {
             let session = SessionId(value.to_owned());
             if let Some(principal) = app.services.access.signed_in(&session).await? {
                 Admission::note_caller(parts, &principal);
-                return Ok(Self { principal, session });
+                return Ok(Self {
+                    notice: Notice::find(&parts.headers, &session),
+                    is_secure: is_secure(&parts.headers),
+                    principal,
+                    session,
+                });
             }
         }
         Err(PageError::SignIn(parts.uri.to_string()))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use maud::html;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::{
     frame::{self, Answer, Shown},
     parts::url,
-    session::{COOKIE, Posted, Visitor, cookie, parse, require_same_origin},
+    session::{COOKIE, Posted, Visitor, cookie, is_secure, parse, require_same_origin, set_cookie},
 };
 use crate::{
     domain::{names::is_id, text::cut},
@@ -78,7 +78,7 @@ pub async fn sign_out(State(app): State<App>, Posted(visitor, _): Posted<Login>)
         .end_session(&visitor.principal, &visitor.session)
         .await?;
     Ok((
-        [set_cookie(COOKIE, "", Duration::ZERO, false)],
+        [set_cookie(COOKIE, "", "/", Duration::ZERO, false)],
         Redirect::to("/login"),
     )
         .into_response())
@@ -99,16 +99,7 @@ async fn admit(app: &App, headers: &HeaderMap, Login { token, next, .. }: Login)
         }
         Err(error) => return Err(error.into()),
     };
-    let says_https = |name| {
-        headers
-            .get(name)
-            .is_some_and(|it| it.as_bytes().starts_with(b"https"))
-    };
-    Ok(enter(
-        session,
-        &next,
-        says_https("origin") || says_https("x-forwarded-proto"),
-    ))
+    Ok(enter(session, &next, is_secure(headers)))
 }
 
 fn enter(session: Session, next: &str, is_secure: bool) -> Response {
@@ -116,21 +107,8 @@ fn enter(session: Session, next: &str, is_secure: bool) -> Response {
     let is_local = next.starts_with('/')
         && !next.starts_with("//")
         && next.bytes().all(|it| it.is_ascii_graphic() && it != b'\\');
-    let cookie = set_cookie(COOKIE, &session.id.0, session.lifetime, is_secure);
+    let cookie = set_cookie(COOKIE, &session.id.0, "/", session.lifetime, is_secure);
     ([cookie], Redirect::to(if is_local { next } else { "/" })).into_response()
-}
-
-fn set_cookie(
-    name: &str,
-    value: &str,
-    lifetime: Duration,
-    is_secure: bool,
-) -> (HeaderName, String) {
-    let (seconds, secure) = (lifetime.as_secs(), if is_secure { "; Secure" } else { "" });
-    (
-        header::SET_COOKIE,
-        format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"),
-    )
 }
 
 /// One for each attempt, so that two tabs can sign in at once.
@@ -169,6 +147,7 @@ pub async fn to_provider(
     let cookie = set_cookie(
         &attempt_cookie(&attempt.state()),
         &value,
+        "/",
         ATTEMPT_LIFETIME,
         dashboard.starts_with("https:"),
     );
@@ -213,7 +192,7 @@ pub async fn from_provider(
         Err(error) => return Err(error.into()),
     };
     Ok((
-        AppendHeaders([set_cookie(&name, "", Duration::ZERO, is_secure)]),
+        AppendHeaders([set_cookie(&name, "", "/", Duration::ZERO, is_secure)]),
         response,
     )
         .into_response())

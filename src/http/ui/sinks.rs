@@ -2,22 +2,33 @@
 
 use std::time::Duration;
 
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect},
-};
+use axum::extract::State;
+use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    frame::{Answer, Page, Shown, Tab, sentence},
-    parts::{Question, Tone, ago, badge, button, length, nothing, number, panel},
+    frame::{Answer, Page, Shown, Tab},
+    notice::Outcome,
+    parts::{
+        Question, Search, Tone, ago, badge, button, length, nothing, number, page_of_id, panel,
+        prose, reason, text, url,
+    },
     session::{Posted, Visitor},
 };
 use crate::{
     api::{AttemptResult, Cursor, DeadLettersQuery, Letters, Sink, SinkName, SinkState},
-    domain::access::rights::{Administer, ReadAll},
-    http::{App, extract::Id, problem::Failure},
+    domain::{
+        access::{
+            authorize,
+            rights::{Administer, ReadAll},
+        },
+        time::TimeExt,
+    },
+    http::{
+        App,
+        extract::{Id, Query},
+    },
 };
 
 /// An attempt is no event, so only asking again shows it.
@@ -39,26 +50,42 @@ enum Verb {
     Redrive,
 }
 
-pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct View {
+    cursor: Option<Cursor>,
+}
+
+pub async fn list(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(Query(search)): Shown<Query<Search>>,
+) -> Answer {
     let sinks = app
         .services
         .delivery
         .list(&visitor.permit(ReadAll)?)
         .await?
         .sinks;
+    let found = Vec::from_iter(sinks.iter().filter(|it| {
+        search.finds(&format!(
+            "{} {} {} {}",
+            it.name, it.kind, it.target, it.state
+        ))
+    }));
     let content = html! {
-        div.title { h1 { "Sinks" } }
+        div.title { h1 { "Sinks" } @if !sinks.is_empty() { (search.form("/sinks", html! {})) } }
         section.card #sinks data-live aria-label="Sinks" {
             @if sinks.is_empty() {
                 p.nothing { "A sink sends events to a webhook, NATS, Teams, Slack, PagerDuty or OpenTelemetry. Add one under " code { "[[sinks]]" } " in the settings, and reload." }
-            }
+            } @else if found.is_empty() { (nothing("No sink matches.")) }
             ul.rows {
-                @for it in &sinks {
+                @for it in found {
                     li { a.row href={ "/sinks/" (it.name) } {
                         strong { (it.name) }
                         span.what { (it.kind) " · " (it.target) }
                         span.badges { (standing(it)) }
-                        span.aside { @if it.lag > 0 { (number(it.lag)) " owed" } @else { "up to date" } }
+                        span.aside { @if it.lag > 0 { (number(it.lag)) " to deliver" } @else { "up to date" } }
                     } }
                 }
             }
@@ -66,17 +93,9 @@ pub async fn list(State(app): State<App>, visitor: Visitor) -> Answer {
     };
     Page {
         rest_seconds: REST_SECONDS,
-        ..Page::new("Sinks", Tab::Sinks, "/sinks")
+        ..Page::new("Sinks", Tab::Sinks, url("/sinks", &[("q", &search.q)]))
     }
     .show(&visitor, content)
-}
-
-pub async fn page(
-    State(app): State<App>,
-    visitor: Visitor,
-    Shown(Id(name)): Shown<Id<SinkName>>,
-) -> Answer {
-    show(&app, &visitor, &name, None).await
 }
 
 pub async fn act(
@@ -97,13 +116,21 @@ pub async fn act(
         (Ok(permit), Verb::Test) => delivery.test(&permit, &name).await.map(drop),
         (Ok(permit), Verb::Redrive) => delivery.redrive(&permit, &name, letters).await.map(drop),
     };
-    match done {
-        Ok(()) => Ok(Redirect::to(&format!("/sinks/{name}")).into_response()),
-        Err(error) => show(&app, &visitor, &name, Some(error.into())).await,
-    }
+    let sink = delivery.sink(&visitor.permit(ReadAll)?, &name).await?;
+    Ok(Outcome::of(done, None).redirect(
+        &visitor,
+        &format!("/sinks/{name}"),
+        sink.state.to_string(),
+    ))
 }
 
-async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Failure>) -> Answer {
+pub async fn page(
+    State(app): State<App>,
+    visitor: Visitor,
+    Shown(Id(name)): Shown<Id<SinkName>>,
+    Shown(Query(View { cursor })): Shown<Query<View>>,
+) -> Answer {
+    let (name, visitor) = (&name, &visitor);
     let (it, path) = (
         app.services
             .delivery
@@ -113,7 +140,7 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
     );
     let query = DeadLettersQuery {
         limit: Some(MAX_DEAD_LETTERS),
-        cursor: None,
+        cursor,
     };
     let dead = app
         .services
@@ -131,19 +158,21 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
         };
         html! { @if visitor.principal.may(Administer) { (question.ask(visitor, &path)) } }
     };
+    let link = |cursor: Option<Cursor>| url(&path, &[("cursor", &text(cursor))]);
     let letters = html! {
         @if dead.dead_letters.is_empty() { (nothing("No event has run out of retries.")) }
         ul.rows {
             @for letter in &dead.dead_letters {
                 li.row {
                     strong { (letter.event.kind) }
-                    span.what { (letter.event.subject) " · " (letter.answer.as_deref().unwrap_or_default()) }
+                    span.what.whole { (subject(&letter.event.subject)) " · " (letter.answer.as_deref().unwrap_or_default()) }
                     span.badges { (steer("redrive", "Redrive", html! { input type="hidden" name="sequence" value=(letter.event.sequence); })) }
                     (ago(letter.event.time))
                 }
             }
         }
-        @if dead.next.is_some() { p.more { "These are the oldest " (MAX_DEAD_LETTERS) "." } }
+        @if dead.next.is_some() { a.more href={ (link(dead.next)) "#dead" } { "Later dead letters" } }
+        @if cursor.is_some() { a.more href={ (path) "#dead" } { "Back to the oldest" } }
     };
     let content = html! {
         div.title #title data-live {
@@ -151,14 +180,22 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
             span.badges { (standing(&it)) }
         }
         div #why data-live {
-            @if let Some(why) = &it.paused_because { p.notice.ask { (sentence(&format!("paused, because {why}"))) } }
+            @if let Some(why) = &it.paused_because { p.notice.ask { (prose(&format!("paused, because {why}"))) } }
             @else if it.state == SinkState::Down { p.notice.bad { "It gets one event at a time until it takes one. Nothing is lost meanwhile." } }
+            @if let Some(failure) = it.failure() {
+                div.notice.bad {
+                    p { "The last try failed: " bdi { (failure.answer) } }
+                    @if let Some(time) = it.next_try_at { p { "The next is at " (time.strftime("%H:%M:%S UTC")) ", in " (length(time.elapsed_since(Timestamp::now()))) "." } }
+                }
+            }
         }
         div.actions #actions data-live {
             (steer("test", "Send a test", html! {}))
-            @if it.state != SinkState::Active { (steer("resume", "Resume now", html! {})) }
+            @if it.state == SinkState::Paused { (steer("resume", "Resume now", html! {})) }
+            @else if it.state == SinkState::Down || it.next_try_at.is_some() { (steer("resume", "Retry now", html! {})) }
             @if it.state != SinkState::Paused { (ask("pause", "Pause", "It gets nothing until it is resumed. Nothing is lost.")) }
             @if it.dead_letters > 0 { (ask("redrive", "Redrive all", "Every dead letter is sent again.")) }
+            @if let Err(denied) = authorize(&visitor.principal, Administer) { (reason("test, pause or retry it", denied)) }
         }
         (tiles(&it))
         div.columns.even {
@@ -168,10 +205,14 @@ async fn show(app: &App, visitor: &Visitor, name: &SinkName, failure: Option<Fai
     };
     Page {
         rest_seconds: REST_SECONDS,
-        failure,
-        ..Page::new(name, Tab::Sinks, &path)
+        stamp: it.state.to_string(),
+        ..Page::new(name, Tab::Sinks, link(cursor))
     }
     .show(visitor, content)
+}
+
+fn subject(id: &str) -> Markup {
+    html! { @match page_of_id(id) { Some(page) => a href=(page) { (id) }, None => bdi { (id) } } }
 }
 
 fn standing(it: &Sink) -> Markup {
@@ -188,7 +229,7 @@ fn tiles(it: &Sink) -> Markup {
     let behind = length(Duration::from_secs(it.lag_seconds as u64));
     html! {
         div.tiles #tiles data-live {
-            div.card.(if it.lag > 0 { Tone::Busy } else { Tone::Idle }) { strong { (number(it.lag)) } "owed" }
+            div.card.(if it.lag > 0 { Tone::Busy } else { Tone::Idle }) { strong { (number(it.lag)) } "to deliver" }
             div.card.(if it.lag > 0 { Tone::Busy } else { Tone::Idle }) { strong { (behind) } "behind" }
             div.card.good { strong { (number(it.delivered)) } "delivered" }
             div.card.(if it.dead_letters > 0 { Tone::Bad } else { Tone::Idle }) { strong { (number(it.dead_letters)) } "dead" }
@@ -203,7 +244,7 @@ fn attempts(it: &Sink) -> Markup {
             @for attempt in &it.attempts {
                 li.row {
                     strong { (attempt.kind) }
-                    span.what title=(attempt.answer) { "Try " (attempt.number) " · " (attempt.milliseconds) " ms · " (attempt.answer) }
+                    span.what.whole { (subject(&attempt.subject)) " · try " (attempt.number) " · " (attempt.milliseconds) " ms · " (attempt.answer) }
                     span.badges { (badge(if attempt.result == AttemptResult::Delivered { Tone::Good } else { Tone::Bad }, attempt.result)) }
                     (ago(attempt.at))
                 }

@@ -22,6 +22,7 @@ use crate::{
     },
     domain::{access::rights::Read, overview::Window},
     http::{App, extract::Query},
+    runtime,
 };
 
 /// The busiest. The API and the command give all.
@@ -36,8 +37,12 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub fn workspaces(&self) -> Several<WorkspacePattern> {
-        Several(patterns_in(&self.workspace))
+    pub async fn workspaces(
+        &self,
+        app: &App,
+        visitor: &Visitor,
+    ) -> runtime::Result<Several<WorkspacePattern>> {
+        Ok(Several(patterns_in(app, visitor, &self.workspace).await?))
     }
 
     pub fn url(&self, path: &str, more: &[(&str, &str)]) -> String {
@@ -87,7 +92,7 @@ pub async fn page(
         view.by.unwrap_or(Grouping::Workspace),
     );
     let query = StatsQuery {
-        workspace: choice.workspaces(),
+        workspace: choice.workspaces(&app, &visitor).await?,
         project: choice.project.clone(),
         tag: choice.tag.clone(),
         since: Some(Span(Duration::from_hours(24 * u64::from(days)))),

@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use super::{
     frame::{Answer, Page, Shown, Tab},
-    parts::{Tone, ago, badge, nothing, number, page_of, panel, run_rows, runs_of, url},
+    parts::{self, Tone, ago, badge, nothing, number, page_of, panel, run_rows, runs_of, url},
     session::Visitor,
     stats::{Choice, outcomes, tiles, times},
 };
@@ -38,7 +38,7 @@ pub async fn list(
     Shown(Query(view)): Shown<Query<View>>,
 ) -> Answer {
     let query = WorkspacesQuery {
-        workspace: choice.workspaces(),
+        workspace: choice.workspaces(&app, &visitor).await?,
         project: choice.project.clone(),
         tag: choice.tag.clone(),
         state: Several(Vec::from_iter(view.state)),
@@ -64,15 +64,10 @@ pub async fn list(
             ],
         )
     };
-    let states = html! {
-        select name="state" aria-label="State" {
-            option value="" { "Any state" }
-            @for state in WorkspaceState::VARIANTS { option value=(state) selected[view.state == Some(*state)] { (state) } }
-        }
-    };
+    let states = parts::choice("state", "State", WorkspaceState::VARIANTS, view.state);
     let content = html! {
         div.title { h1 { "Workspaces" } (choice.form("/workspaces", states)) }
-        @if let Some(warning) = &page.warning { p.notice.ask role="alert" { (warning) } }
+        @if let Some(warning) = &page.warning { p.notice.ask role="alert" { (parts::prose(warning)) } }
         section.card #workspaces data-live aria-label="Workspaces" {
             @if page.workspaces.is_empty() { (nothing("No workspace matches.")) }
             ul.rows { @for workspace in &page.workspaces { li { (row(workspace)) } } }
@@ -115,9 +110,8 @@ pub async fn page(
     Shown(Id((organization, name))): Shown<Id<(String, String)>>,
 ) -> Answer {
     let (overview, permit) = (&app.services.overview, &visitor.permit(Read)?);
-    let missing = || {
-        Error::NotFound("no such workspace is known among those that this token may see".to_owned())
-    };
+    let missing =
+        || Error::NotFound("no such workspace is known among those that you may see".to_owned());
     let workspace = Workspace::new(&organization, &name).map_err(|_| missing())?;
     let only = Several(vec![
         workspace

@@ -42,6 +42,10 @@ impl SessionId {
         self.derive(b"form")
     }
 
+    pub fn notice_key(&self) -> String {
+        self.derive(b"notice")
+    }
+
     pub fn owns_form(&self, key: &str) -> bool {
         self.form_key().as_bytes().ct_eq(key.as_bytes()).into()
     }

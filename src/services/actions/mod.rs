@@ -38,12 +38,14 @@ pub struct Actions {
     pub policies: Arc<Policies>,
 }
 
-/// Whether the settings let runbell act on the workspace's runs at all.
-pub fn can_act_in(runtime: &Runtime, workspace: &Workspace) -> bool {
-    runtime.require_writes().is_ok()
-        && runtime
-            .session(workspace.organization(), Priority::Person)
-            .is_ok()
+/// Why the settings do not let runbell act on the workspace's runs, if they do not.
+pub fn cannot_act_in(runtime: &Runtime, workspace: &Workspace) -> Option<&'static str> {
+    let session = runtime.session(workspace.organization(), Priority::Person);
+    match (runtime.require_writes(), session) {
+        (Err(_), _) => Some("runbell is set to `read_only`"),
+        (_, Err(_)) => Some("runbell has no TFE token for this organization"),
+        _ => None,
+    }
 }
 
 impl Actions {

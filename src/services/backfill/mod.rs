@@ -48,7 +48,7 @@ impl Backfills {
         if window.is_zero() || window > retention {
             let retention = api::text::seconds(retention.as_secs().try_into().ok());
             return Err(Error::Invalid(format!(
-                "since: make it longer than nothing, and at most the retention of {retention}"
+                "since: make it more than 0 and at most the `retention` setting, which is {retention}"
             )));
         }
         let session = self.runtime.session(&organization, Priority::Person)?;

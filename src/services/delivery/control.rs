@@ -81,7 +81,7 @@ impl Delivery {
         let event = self.feed.publish(StoredEvent {
             cursor: Cursor(0),
             id: self.runtime.random.uuid().to_string(),
-            kind: "runbell.test".to_owned(),
+            kind: api::TEST_EVENT.to_owned(),
             subject: name.to_string(),
             time: self.runtime.now(),
             data: to_raw_value(&Data {
@@ -286,6 +286,9 @@ pub async fn report(reader: &mut Reader, sink: &Sink, now: Timestamp) -> Result<
             (None, false) => SinkState::Active,
         },
         held_until: health.held_until(now),
+        next_try_at: (backlog.next_retry.map(|time| time.max(now)))
+            .max(health.held_until(now))
+            .filter(|_| health.paused.is_none()),
         paused_because: health.paused,
         lag: backlog.waiting + (last.0 - read_to.0).max(0).unsigned_abs(),
         lag_seconds: age.unwrap_or_default().as_millis() as f64 / 1000.0,

@@ -225,7 +225,7 @@ impl Work<'_> {
             }
             (Cover::None, _, Connected::ByProject) => (Connected::Unchanged, None),
             (Cover::InDoubt, _, Connected::ByProject) => {
-                failed("left until its project has been seen to")
+                failed("not changed, because its project's configuration failed")
             }
             _ => done,
         })

@@ -1,6 +1,7 @@
 //! Operations: `start` admits one, `job` carries it on, and `tasks` makes its calls to TFE.
 
 mod job;
+pub(super) mod queue;
 mod start;
 mod tasks;
 mod upload;
@@ -20,7 +21,7 @@ use super::{
     tracking::Tracking,
 };
 use crate::{
-    api::{self, Convert},
+    api::{self, Convert, Until},
     domain::{
         access::{
             Permit, Principal,
@@ -31,6 +32,7 @@ use crate::{
         names::OperationId,
         operation::{Cancellation, Operation, Reason},
         run::Run,
+        status::Phase,
     },
     runtime::{Error, Result, Runtime, UnitOfWork},
     store::{Job, OperationFilter, Reader, Table},
@@ -151,17 +153,18 @@ impl Operations {
         query: &api::OperationWaitQuery,
         deadline: Instant,
     ) -> Look<api::WaitedOperation> {
-        let (state, version, runs) = {
+        let (state, version, runs, may_be_blocked) = {
             let _turn = self.large_reads.acquire().await;
             let operation = self.visible_operation(principal, id).await?;
             let runs = last_runs(&mut self.runtime.store.read(), [&operation]).await?;
-            (operation.state, operation.version, runs)
+            let may_be_blocked = query.until == Until::Decision && is_queued(&operation, &runs);
+            (operation.state, operation.version, runs, may_be_blocked)
         };
         let has_moved = query.after_version.is_some_and(|seen| version > seen);
         let is_over = Instant::now() >= deadline || self.runtime.stopping.is_cancelled();
-        if query.until.is_reached_in(state.into()) || has_moved || is_over {
+        if query.until.is_reached_in(state.into()) || has_moved || is_over || may_be_blocked {
             let operation = Box::pin(self.get(principal, id)).await?;
-            let reached = query.until.is_reached_in(operation.state);
+            let reached = operation.has_reached(query.until);
             // It may have moved on since the first read.
             if reached || has_moved || is_over {
                 return Ok(Break(Box::new(api::WaitedOperation { reached, operation })));
@@ -169,7 +172,7 @@ impl Operations {
         }
         let watch = self.tracking.watch(&runs, deadline);
         drop(runs);
-        Ok(Continue(watch.await))
+        Ok(Continue(queue::next_look(watch.await, may_be_blocked)))
     }
 
     /// Returns at once; the operation ends when its run has. Asking again changes nothing.
@@ -247,7 +250,12 @@ async fn describe(
     principal: &Principal,
     operation: &Operation,
 ) -> Result<api::Operation> {
-    let mut described = api::Operation::new(operation, &last_runs(reader, [operation]).await?);
+    let runs = last_runs(reader, [operation]).await?;
+    let mut described = api::Operation::new(operation, &runs);
+    // A limited caller may not see the rest of such a rollout.
+    if !principal.is_limited() {
+        described.rollouts.clone_from(&operation.rollouts);
+    }
     let place = match principal.goes_by_labels() {
         true => reader.described(operation.place.clone().into()).await?,
         false => operation.place.clone().into(),
@@ -256,23 +264,25 @@ async fn describe(
         // It may be somebody else's operation that the caller has joined.
         (described.outputs, described.run) = (None, None);
     }
-    if operation.is_in_line() {
-        let ahead = who_is_ahead(reader, &operation.place.id, Some(&operation.id)).await?;
+    let workspace = &operation.place.id;
+    if is_queued(operation, &runs) {
+        described.blocked_by = queue::blockers(reader, &[workspace])
+            .await?
+            .remove(workspace);
+    }
+    if let Some(run) = &described.blocked_by {
+        described.detail = Some(queue::behind(run));
+    } else if operation.is_in_line() {
+        let ahead = queue::who_is_ahead(reader, workspace, Some(&operation.id)).await?;
         described.detail = ahead.or(described.detail);
     }
     Ok(described)
 }
 
-/// Who is first in a workspace changes while the others sleep, so it is looked up and not stored.
-pub(super) async fn who_is_ahead(
-    reader: &mut Reader,
-    workspace: &api::WorkspaceId,
-    own: Option<&OperationId>,
-) -> Result<Option<String>> {
-    let first = reader.first_in_line(workspace).await?;
-    Ok(first
-        .filter(|first| Some(first) != own)
-        .map(|first| format!("waiting for {first}, which is ahead of it in the workspace")))
+/// Behind other operations, or in TFE.
+fn is_queued(operation: &Operation, runs: &[Run]) -> bool {
+    let is_queued = |run: &Run| run.phase == Phase::Queued && run.is_in_queue();
+    !operation.state.is_final() && (operation.is_in_line() || runs.iter().any(is_queued))
 }
 
 pub(super) async fn cancel(

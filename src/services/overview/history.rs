@@ -2,7 +2,7 @@
 
 use super::{Overview, sieve::Sieve};
 use crate::{
-    api::{self, Convert, PageStart, Phase, Workspace},
+    api::{self, Convert, NamePattern, PageStart, Phase, Workspace, WorkspacePattern},
     domain::{
         access::{Permit, Principal, rights::Read},
         names::InvalidName,
@@ -21,9 +21,10 @@ const REPORTS_AT_ONCE: usize = 10;
 
 #[derive(Default)]
 pub struct Question {
-    /// Words that a run's workspace, author or message must have. One that starts with `project:`,
-    /// `tag:`, `resource:` or `commit:` chooses by that.
+    /// Words, or phrases in quotes, that a run's workspace, author or message must have. One that
+    /// starts with `author:`, `project:`, `tag:`, `resource:` or `commit:` chooses by that.
     pub text: String,
+    pub author: Option<NamePattern>,
     pub selector: Selector,
 }
 
@@ -40,12 +41,11 @@ impl Question {
             workspaces: principal.asking(self.selector.clone()),
             ..Search::default()
         };
-        let words = self
-            .text
-            .split(|c: char| c.is_whitespace() || c.is_control());
-        for word in words.filter(|word| !word.is_empty()).take(MAX_WORDS) {
+        search.terms.author.clone_from(&self.author);
+        for word in words_of(&self.text) {
             match word.split_once(':') {
-                Some(("project" | "tag" | "resource" | "commit", "")) => {}
+                Some(("author" | "project" | "tag" | "resource" | "commit", "")) => {}
+                Some(("author", name)) => search.terms.author = Some(name.parse()?),
                 Some(("project", name)) => search.workspaces.asked.projects.push(name.parse()?),
                 Some(("tag", tag)) => search.workspaces.asked.tags.push(tag.parse()?),
                 Some(("resource", address)) => search.terms.resource = Some(address.parse()?),
@@ -57,7 +57,43 @@ impl Question {
     }
 }
 
+/// Quotes keep a phrase together. Those within brackets belong to a resource's address.
+pub fn words_of(text: &str) -> Vec<String> {
+    let (mut words, mut word) = (Vec::new(), String::new());
+    let (mut in_quotes, mut in_brackets) = (false, false);
+    for c in text.chars().map(|c| if c.is_control() { ' ' } else { c }) {
+        in_brackets = (in_brackets || c == '[') && c != ']';
+        match c {
+            '"' | '“' | '”' | '„' if !in_brackets => in_quotes = !in_quotes,
+            _ if c.is_whitespace() && !in_quotes => {
+                in_brackets = false;
+                words.push(std::mem::take(&mut word));
+            }
+            _ => word.push(c),
+        }
+    }
+    let words = words.into_iter().chain([word]);
+    (words.filter(|it| !it.trim().is_empty()).take(MAX_WORDS)).collect()
+}
+
 impl Overview {
+    /// People type only the start of a name. A whole name still means that one workspace.
+    pub async fn widened(
+        &self,
+        principal: &Permit<Read>,
+        mut patterns: Vec<WorkspacePattern>,
+    ) -> Result<Vec<WorkspacePattern>> {
+        for pattern in patterns.iter_mut().filter(|it| !it.as_str().contains('*')) {
+            let filter = principal.asking(Selector::of_workspaces(vec![pattern.clone()]));
+            if !self.runtime.store.read().has_workspace(&filter).await?
+                && let Ok(wider) = format!("{pattern}*").parse()
+            {
+                *pattern = wider;
+            }
+        }
+        Ok(patterns)
+    }
+
     pub(super) async fn search_for(
         &self,
         principal: &Principal,
@@ -89,6 +125,7 @@ impl Overview {
             terms: Terms {
                 resource: query.resource,
                 commit: query.commit,
+                author: query.author,
             },
         };
         let mut reader = self.runtime.store.scan().await?;

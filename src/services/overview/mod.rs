@@ -9,7 +9,7 @@ mod workspaces;
 
 use std::sync::Arc;
 
-pub use self::history::Question;
+pub use self::history::{Question, words_of};
 use super::{access::Access, reports::Reports, serving::page_size, tracking::Tracking};
 use crate::{
     api::{self, Listed},
@@ -81,6 +81,19 @@ impl Overview {
                 total,
             },
         })
+    }
+
+    /// Oldest first.
+    pub async fn waiting_runs(
+        &self,
+        principal: &Permit<Read>,
+        question: &Question,
+        limit: usize,
+    ) -> Result<Vec<api::Run>> {
+        let search = self.search_for(principal, question).await?;
+        let mut reader = self.runtime.store.scan().await?;
+        let (runs, _) = reader.live_runs(Attention::Person, &search, limit).await?;
+        Ok(runs.iter().map(api::Run::summary).collect())
     }
 
     pub async fn activity(

@@ -38,18 +38,6 @@ impl Reports {
             .collect())
     }
 
-    /// The run, credited to whoever started its operation. TFE credits an operation's run to runbell's own account.
-    pub async fn with_starter(&self, run: Run) -> Result<Run> {
-        let starter = self
-            .owner(&run)
-            .await?
-            .map(|operation| operation.created_by);
-        Ok(Run {
-            created_by: starter.or(run.created_by),
-            ..run
-        })
-    }
-
     /// Whether the run's operation confirms it, so that it needs no person.
     pub async fn confirms_itself(&self, run: &Run) -> bool {
         matches!(self.owner(run).await, Ok(Some(operation)) if operation.spec.confirms_itself())

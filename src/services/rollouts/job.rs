@@ -6,12 +6,14 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
+
 use super::{Rollouts, save};
 use crate::{
     domain::{
         names::{OperationId, RolloutId, WorkspaceIdentity},
         operation::{Admission, Operation, Spec},
-        rollout::{Progress, Rollout, StepState},
+        rollout::{Hold, Progress, Rollout, StepState},
         time::TimeExt,
     },
     runtime::{
@@ -84,13 +86,16 @@ impl Workflow for Steps<'_> {
             false => start_steps(work, rollout, &self.undone).await?,
         };
         // A step that needs no run ends at once, which can make others ready.
-        let has_more = is_behind || !ready_steps(rollout, &self.undone).is_empty();
+        let has_more = is_behind || !ready_steps(rollout, &self.undone, work.now).is_empty();
         save(work, rollout, &before).await?;
         if has_more {
             return Ok(Step::Call(unchecked));
         }
         let has_failed = self.undone.values().any(|answer| answer.is_err());
-        Ok(Step::Wait(has_failed.then(|| work.now.plus(RETRY_DELAY))))
+        Ok(Step::Wait(match rollout.head.hold() {
+            Some(Hold::Interval { until, .. }) => Some(until),
+            _ => has_failed.then(|| work.now.plus(RETRY_DELAY)),
+        }))
     }
 
     async fn call(&self, unchecked: Self::Call) -> Undone {
@@ -172,8 +177,8 @@ fn numbered<'a, T>(
 }
 
 /// Leaves out those whose revision could not be checked, and has them say so.
-fn ready_steps(rollout: &mut Rollout, undone: &Undone) -> Vec<usize> {
-    let mut ready = rollout.next_steps();
+fn ready_steps(rollout: &mut Rollout, undone: &Undone, now: Timestamp) -> Vec<usize> {
+    let mut ready = rollout.next_steps(now);
     ready.retain(
         |number| match (undone.get(number), rollout.steps.get_mut(*number)) {
             (Some(Err(why)), Some(step)) => {
@@ -192,7 +197,7 @@ async fn start_steps(
     rollout: &mut Rollout,
     undone: &Undone,
 ) -> Result<Vec<Unchecked>> {
-    let mut numbers = ready_steps(rollout, undone);
+    let mut numbers = ready_steps(rollout, undone, work.now);
     numbers.truncate(MAX_STARTS);
     let (head, mut steps) = (
         &rollout.head,

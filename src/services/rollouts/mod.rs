@@ -1,9 +1,11 @@
-//! Rollouts: `lookup` and `resolve` check a request, `job` carries the rollout on, and `resume` revives it.
+//! Rollouts: `lookup` and `resolve` check a request, `job` carries the rollout on, `resume` pauses
+//! and revives it, and `plans` groups its plans.
 //!
 //! A caller sees a rollout only if it sees every one of its workspaces.
 
 mod job;
 mod lookup;
+mod plans;
 mod resolve;
 mod resume;
 
@@ -19,7 +21,8 @@ use tokio::{sync::Semaphore, time::Instant};
 use self::lookup::Workspaces;
 use super::{
     access::Access,
-    operations::{Operations, who_is_ahead},
+    operations::{Operations, queue},
+    reports::Reports,
     serving::{Look, long_poll, not_found, page_size, with_tfe_timeout},
     tracking::Tracking,
 };
@@ -33,8 +36,8 @@ use crate::{
         audit::{self, Entry},
         event::EventType,
         names::RolloutId,
-        operation::{Cancellation, State},
-        rollout::{Before, Head, MAX_STEPS, Options, Rollout, Step, StepState},
+        operation::{Cancellation, Kind, State},
+        rollout::{Before, Head, MAX_STEPS, Options, Rollout, Step, StepState, Waves},
         selector::Selector,
     },
     runtime::{Error, IdempotencyKey, Result, Runtime, UnitOfWork, span},
@@ -53,6 +56,8 @@ pub struct Rollouts {
     access: Arc<Access>,
     tracking: Arc<Tracking>,
     operations: Arc<Operations>,
+    reports: Arc<Reports>,
+    shapes: plans::Cache,
     /// Requests are resolved one at a time, off the async threads.
     resolving: Arc<Semaphore>,
     /// As this process last committed them, so that a move reads only the steps that have changed.
@@ -60,12 +65,14 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    pub fn new(operations: Arc<Operations>) -> Self {
+    pub fn new(operations: Arc<Operations>, reports: Arc<Reports>) -> Self {
         Self {
             runtime: operations.runtime.clone(),
             access: operations.access.clone(),
             tracking: operations.tracking.clone(),
             operations,
+            reports,
+            shapes: Cache::new(plans::MAX_CACHED),
             resolving: Arc::new(Semaphore::new(1)),
             copies: Cache::new(MAX_COPIES),
         }
@@ -82,6 +89,8 @@ impl Rollouts {
                 "max_parallel: make it at least 1".to_owned(),
             ));
         }
+        (request.waves.iter().try_for_each(api::WavesRequest::check)).map_err(Error::Invalid)?;
+        limit_skips(&request.skip)?;
         let replay = key.of(principal, &request)?;
         if let Some(answer) = replay
             .first_answer::<api::Rollout>(&mut self.runtime.store.read(), self.runtime.now())
@@ -121,8 +130,22 @@ impl Rollouts {
             version: 1,
             state: State::Pending,
             cancellation: None,
+            waves: None,
+            pause: None,
         };
-        let rollout = Rollout::new(head, steps);
+        let mut rollout = Rollout::new(head, steps);
+        (rollout.leave_out(&request.skip, &principal.name)).map_err(Error::Invalid)?;
+        // A plan changes nothing, so it has no need of a canary.
+        if let Some(waves) = request
+            .waves
+            .as_ref()
+            .filter(|_| request.kind != api::Kind::Plan)
+        {
+            let pending = rollout.count(|it| it == StepState::Pending);
+            let (sizes, between) = waves.for_steps(pending).map_err(Error::Invalid)?;
+            rollout.head.waves = Some(Waves::divide(&mut rollout.steps, &sizes, between));
+            rollout.head.max_failures.get_or_insert(0);
+        }
         let answer = api::Rollout::with_steps(&rollout);
         if request.dry_run {
             return Ok(answer);
@@ -186,17 +209,37 @@ impl Rollouts {
             .await
     }
 
+    /// With what its queued steps wait behind.
     async fn describe_rollout(&self, rollout: &Rollout) -> Result<api::Rollout> {
         let mut described = api::Rollout::with_steps(rollout);
-        for (step, shown) in rollout.steps.iter().zip(&mut described.steps) {
-            if shown.state == api::StepState::Queued
-                && shown.run.is_none()
-                && described.kind != api::Kind::Plan
-            {
-                let (mut reader, own) = (self.runtime.store.read(), shown.operation.as_ref());
-                let ahead = who_is_ahead(&mut reader, &step.place.id, own).await?;
-                shown.detail = ahead.or(shown.detail.take());
-            }
+        let is_queued = |step: &Step| {
+            step.progress.state == StepState::Queued && rollout.head.kind != Kind::Plan
+        };
+        let queued = rollout.steps.iter().filter(|it| is_queued(it));
+        let (queued, mut reader) = (
+            Vec::from_iter(queued.map(|it| &it.place.id)),
+            self.runtime.store.read(),
+        );
+        let mut blockers = queue::blockers(&mut reader, &queued).await?;
+        let steps = rollout.steps.iter().zip(&mut described.steps);
+        for (step, shown) in steps.filter(|it| is_queued(it.0)) {
+            shown.blocked_by = blockers.remove(&step.place.id);
+            let ahead = match (&shown.blocked_by, &shown.run) {
+                (Some(run), _) => Some(queue::behind(run)),
+                (None, None) => {
+                    queue::who_is_ahead(&mut reader, &step.place.id, shown.operation.as_ref())
+                        .await?
+                }
+                (None, Some(_)) => None,
+            };
+            shown.detail = ahead.or(shown.detail.take());
+        }
+        let is_at_work = |it: &api::RolloutStep| match it.state {
+            api::StepState::Queued => it.blocked_by.is_none(),
+            state => state == api::StepState::Running,
+        };
+        if !described.steps.iter().any(is_at_work) && rollout.ready_steps().next().is_none() {
+            described.blocked_by = described.steps.iter().find_map(|it| it.blocked_by.clone());
         }
         Ok(described)
     }
@@ -206,17 +249,25 @@ impl Rollouts {
         principal: &Permit<Read>,
         query: api::RolloutsQuery,
     ) -> Result<api::RolloutPage> {
-        let limit = page_size(query.limit, 100)?;
+        let (limit, states) = (page_size(query.limit, 100)?, &query.state.0);
+        let visible = principal.asking(Selector::default());
+        let wanted = principal.asking(Selector::of_workspaces(query.workspace.0));
         let mut reader = self.runtime.store.scan().await?;
         let page = reader
-            .list_rollouts(
-                &principal.asking(Selector::default()),
-                query.cursor.as_ref(),
-                limit,
-            )
+            .list_rollouts(&visible, &wanted, query.cursor.as_ref(), limit)
             .await?;
+        let mut rollouts = Vec::from_iter(page.items.iter().map(api::Rollout::summary));
+        rollouts.retain(|it| states.is_empty() || states.contains(&it.state));
+        for rollout in &mut rollouts {
+            let steps = reader
+                .first_steps(&rollout.id, api::MAX_NAMED_WORKSPACES)
+                .await?;
+            rollout
+                .workspaces
+                .extend(steps.into_iter().map(|it| it.place.workspace));
+        }
         Ok(api::RolloutPage {
-            rollouts: page.items.iter().map(api::Rollout::summary).collect(),
+            rollouts,
             next: page.next,
         })
     }
@@ -243,20 +294,24 @@ impl Rollouts {
     ) -> Look<api::WaitedRollout> {
         let turn = self.operations.large_reads.acquire().await;
         let is_over = Instant::now() >= deadline || self.runtime.stopping.is_cancelled();
-        let is_reached = |head: &Head| query.until.is_reached_in(head.state.into());
-        let has_moved = |head: &Head| query.after_version.is_some_and(|seen| head.version > seen);
-        let is_answer = |head: &Head| is_over || is_reached(head) || has_moved(head);
-        // The steps are read only for the answer, or to tell whether the caller sees them all.
+        let is_answer = |head: &Head| {
+            let has_moved = query.after_version.is_some_and(|seen| head.version > seen);
+            is_over || has_moved || query.until.is_reached_in(head.state.into())
+        };
         let mut reader = self.runtime.store.read();
-        if principal.is_limited()
-            || (reader.rollout_head(id).await?).is_none_or(|it| is_answer(&it))
-        {
+        let head = reader.rollout_head(id).await?;
+        let has_queued = |head: &Head| head.counts.contains_key(&StepState::Queued);
+        let may_be_blocked = query.until == api::Until::Decision && head.iter().any(has_queued);
+        // The steps are read only for the answer, or to tell whether the caller sees them all.
+        if principal.is_limited() || may_be_blocked || head.is_none_or(|it| is_answer(&it)) {
             let rollout = self.visible_rollout(principal, id).await?;
-            if is_answer(&rollout.head) {
-                return Ok(Break(Box::new(api::WaitedRollout {
-                    reached: is_reached(&rollout.head),
-                    rollout: self.describe_rollout(&rollout).await?,
-                })));
+            let is_answer = is_answer(&rollout.head);
+            if is_answer || may_be_blocked {
+                let rollout = self.describe_rollout(&rollout).await?;
+                let reached = rollout.has_reached(query.until);
+                if is_answer || reached {
+                    return Ok(Break(Box::new(api::WaitedRollout { reached, rollout })));
+                }
             }
         }
         let ids = reader.runs_of_rollout(id).await?;
@@ -264,7 +319,7 @@ impl Rollouts {
         drop((ids, turn));
         let watch = self.tracking.watch(&runs, deadline);
         drop(runs);
-        Ok(Continue(watch.await))
+        Ok(Continue(queue::next_look(watch.await, may_be_blocked)))
     }
 
     /// Returns at once; the rollout ends when the steps in flight have.
@@ -342,6 +397,15 @@ impl Rollouts {
         }
         let _turn = self.operations.large_reads.acquire().await;
         self.visible_rollout(principal, id).await.map(drop)
+    }
+}
+
+fn limit_skips(patterns: &[api::WorkspacePattern]) -> Result<()> {
+    match patterns.len() {
+        ..=MAX_STEPS => Ok(()),
+        _ => Err(Error::Invalid(format!(
+            "skip: give at most {MAX_STEPS} workspaces or patterns"
+        ))),
     }
 }
 

@@ -1,24 +1,58 @@
-//! Giving a rollout's failed steps another turn, or a person's run.
+//! Pausing a rollout and letting it go on, and giving its failed steps another turn or a person's run.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Rollouts, hand_over, job::follow, load};
+use super::{Rollouts, hand_over, job::follow, limit_skips, load};
 use crate::{
     api,
     domain::{
-        access::{Permit, Principal, rights::Operate},
+        access::{Permit, Principal, Scope, rights::Operate},
         audit::{self, Entry},
         names::{RolloutId, RunId},
-        rollout::{MAX_STEPS, Options, Rollout, Step, StepState},
+        rollout::{Hold, MAX_STEPS, Options, Pause, Rollout, Step, StepState},
         run::Run,
         status::Phase,
+        text::some_of,
     },
     runtime::{Error, IdempotencyKey, Result, UnitOfWork},
     services::{operations::adopt, serving::with_tfe_timeout},
     tfe::Priority,
 };
 
+/// Of the skipped workspaces, in the audit log.
+const MAX_NAMED: usize = 20;
+
 impl Rollouts {
+    /// The steps in flight go on. Asking again changes nothing.
+    pub async fn pause(
+        &self,
+        principal: &Permit<Operate>,
+        id: &RolloutId,
+        remark: api::Remark,
+    ) -> Result<api::Rollout> {
+        let comment = remark.into_comment().map_err(Error::Invalid)?;
+        self.require_sight_of(principal, id).await?;
+        let mut work = self.runtime.begin().await?;
+        let mut rollout = load(&mut work, id, None).await?;
+        let before = rollout.before();
+        if before.head.state.is_final() || before.head.cancellation.is_some() {
+            let standing = api::Rollout::summary(&before.head).standing();
+            return Err(Error::Conflict(format!(
+                "{id} cannot be paused: it is `{standing}`"
+            )));
+        }
+        if before.head.pause.is_none() {
+            let entry = Entry::new(audit::Action::Pause).by(principal.actor());
+            work.audit(entry.on(id).commented(comment.clone()));
+            let by = principal.name.clone();
+            rollout.head.pause = Some(Pause { by, comment });
+            hand_over(&mut work, &mut rollout, &before).await?;
+        }
+        work.commit().await?;
+        Ok(api::Rollout::with_steps(&rollout))
+    }
+
+    /// A rollout that is held only goes on. Any other repeats the steps that have not succeeded.
     pub async fn resume(
         &self,
         principal: &Permit<Operate>,
@@ -32,6 +66,7 @@ impl Rollouts {
                 "adopt: give at most {MAX_STEPS} runs"
             )));
         }
+        limit_skips(&resume.skip)?;
         self.require_sight_of(principal, id).await?;
         for run in &resume.adopt {
             with_tfe_timeout(self.refresh(principal, run)).await?;
@@ -49,18 +84,10 @@ impl Rollouts {
         if before.head.cancellation.is_some() && !before.head.state.is_final() {
             return Err(Error::Conflict(format!("{id} is still being canceled")));
         }
-        if rollout.count(StepState::did_not_succeed) == 0 && resume.adopt.is_empty() {
-            return Err(Error::Conflict(format!(
-                "{id} has no step to repeat: it is `{}`",
-                before.head.state
-            )));
-        }
-        rollout.resume(principal.actor());
-        work.audit(
-            Entry::new(audit::Action::Resume)
-                .by(principal.actor())
-                .on(id),
-        );
+        let hold = before.head.hold();
+        let done = go_on(&mut rollout, principal, &resume)?;
+        let entry = Entry::new(audit::Action::Resume).by(principal.actor());
+        work.audit(entry.on(id).saying(done));
         let used =
             |rollout: &Rollout| BTreeSet::from_iter(pending(rollout).map(|step| step.options));
         let mut options = work.tx.rollout_options(id, used(&rollout)).await?;
@@ -72,6 +99,9 @@ impl Rollouts {
                 .map_or_else(|| step.place.clone().into(), |it| it.place());
             if let Some(options) = options.get(&step.options) {
                 principal.check_in(&place, &options.spec)?;
+            }
+            if hold == Some(Hold::Approval { wave: step.wave }) {
+                principal.check_in(&place, Scope::Approve)?;
             }
         }
         let began_at = self.runtime.tfe.clock.theirs(rollout.head.created_at);
@@ -105,6 +135,49 @@ impl Rollouts {
     }
 }
 
+/// Returns what it did, for the audit log.
+fn go_on(rollout: &mut Rollout, principal: &Principal, resume: &api::Resume) -> Result<String> {
+    let (id, hold) = (
+        rollout.head.id.clone(),
+        rollout.head.hold().map(api::Hold::from),
+    );
+    let next_wave = hold.as_ref().and_then(|it| it.wave);
+    if let Some(wave) = resume.wave.filter(|it| Some(*it) != next_wave) {
+        return Err(Error::Conflict(format!(
+            "wave {wave} of {id} is not waiting to start"
+        )));
+    }
+    let has_requests = !resume.adopt.is_empty() || !resume.skip.is_empty();
+    let mut done = match hold {
+        Some(_) if !resume.adopt.is_empty() => {
+            return Err(Error::Conflict(format!(
+                "{id} is held; resume it first, and then adopt the runs"
+            )));
+        }
+        Some(_) => {
+            rollout.head.lift_hold();
+            next_wave.map_or("ended the pause".to_owned(), |it| {
+                format!("started wave {it}")
+            })
+        }
+        None if rollout.has_steps_to_repeat() || has_requests => {
+            rollout.resume(principal.actor());
+            "repeated what had not succeeded".to_owned()
+        }
+        None => {
+            let state = rollout.head.state;
+            return Err(Error::Conflict(format!(
+                "{id} has no step to repeat: it is `{state}`"
+            )));
+        }
+    };
+    (rollout.leave_out(&resume.skip, &principal.name)).map_err(Error::Conflict)?;
+    if !resume.skip.is_empty() {
+        done += &format!(", and left out {}", some_of(&resume.skip, MAX_NAMED));
+    }
+    Ok(done)
+}
+
 fn pending(rollout: &Rollout) -> impl Iterator<Item = &Step> {
     (rollout.steps.iter()).filter(|step| step.progress.state == StepState::Pending)
 }
@@ -117,17 +190,21 @@ async fn refuse_if_overtaken(
     let workspaces = Vec::from_iter(pending(rollout).map(|step| &step.place.id));
     let newest = work.tx.last_in_lines(&workspaces).await?;
     let newest = HashMap::<_, _>::from_iter(newest.iter().map(|it| (&it.place.id, it)));
-    for step in pending(rollout) {
-        if let Some((last, options)) = newest.get(&step.place.id).zip(options.get(&step.options))
-            && options.would_undo(&rollout.head, last)
-        {
-            return Err(Error::Conflict(format!(
-                "this would {} {}, which has since had a newer {}, {}; adopt its run, or start a new rollout",
-                rollout.head.kind, step.place.workspace, last.spec.kind, last.id
-            )));
-        }
-    }
-    Ok(())
+    let overtaken = Vec::from_iter(pending(rollout).filter_map(|step| {
+        let (last, options) = newest.get(&step.place.id).zip(options.get(&step.options))?;
+        (options.would_undo(&rollout.head, last)).then_some((&step.place.workspace, last))
+    }));
+    let Some((workspace, last)) = overtaken.first() else {
+        return Ok(());
+    };
+    let names = Vec::from_iter(overtaken.iter().map(|it| it.0.to_string()));
+    let (id, kind) = (&rollout.head.id, rollout.head.kind);
+    Err(Error::Conflict(format!(
+        "this would {kind} {workspace}, which has since had a newer {}, {}; keep what is newer with `runbell rollout resume {id} --skip {}`, or start a new rollout",
+        last.spec.kind,
+        last.id,
+        names.join(",")
+    )))
 }
 
 async fn adopt_runs(
@@ -183,7 +260,7 @@ async fn adopt_runs(
                 Some(id) => work.run(id).await?,
                 None => None,
             };
-            if !theirs.map_or(earlier.progress.state == StepState::Succeeded, has_ended) {
+            if !theirs.map_or(earlier.progress.is_done(), has_ended) {
                 let why = format!(
                     "began before {} had succeeded, which it has to follow",
                     earlier.place.workspace
@@ -196,5 +273,7 @@ async fn adopt_runs(
 }
 
 fn refuse(run: &RunId, why: &str) -> Error {
-    Error::Conflict(format!("{run} cannot be adopted: it {why}"))
+    Error::Conflict(format!(
+        "{run} cannot be adopted: it {why}; to go on without its workspace, use --skip"
+    ))
 }

@@ -71,6 +71,11 @@ impl Tracking {
         }
     }
 
+    /// The same, but an untracked run is looked up in TFE.
+    pub async fn find(&self, principal: &Permit<Read>, id: &RunId) -> Result<api::Run> {
+        Ok(api::Run::summary(&self.known_run(principal, id).await?))
+    }
+
     pub async fn wait(
         &self,
         principal: &Permit<Read>,

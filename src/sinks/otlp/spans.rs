@@ -7,7 +7,6 @@ use super::wire::{self, KeyValue, Span};
 use crate::{
     api::{self, Phase, State},
     domain::{
-        operation::Marker,
         run::{Step, Stretch},
         text::cut,
         trace::SpanContext,
@@ -161,7 +160,7 @@ pub fn of_run(run: &api::Run, history: &History, parent: Option<SpanContext>) ->
     root.set("cicd.pipeline.run.url.full", run.url.as_ref());
     root.set("runbell.status", Some(&run.status));
     root.set("runbell.project", run.project_name.as_ref());
-    root.set("runbell.message", run.message.as_deref().map(Marker::strip));
+    root.set("runbell.message", run.written_message());
     root.set("runbell.created_by", run.created_by.as_ref());
     root.set("runbell.operation", run.operation.as_ref());
     if let Some(commit) = &history.commit {

@@ -24,7 +24,6 @@ use crate::{
     domain::{
         delivery::{Answer, AttemptResult, Filter, place_of},
         names::SinkName,
-        operation::Marker,
         selector::{Place, Selector, Verdict},
         text::headline,
     },
@@ -435,7 +434,7 @@ fn describe(context: &Context, news: &News<'_>, what: &str, found: Option<&Findi
     content.detail("project", news.place.project_name.as_ref());
     if let Some(run) = &news.run {
         content.detail("run", Some(&run.id));
-        content.detail("message", run.message.as_deref().map(Marker::strip));
+        content.detail("message", run.written_message());
         content.detail("bypassed", run.bypassed.as_ref());
         content.detail("decision", run.action.as_ref());
         content.link("The run in Terraform", run.url.as_ref());

@@ -340,7 +340,12 @@ pub async fn a_rollout_that_an_older_replica_stores_is_read_and_then_split(locat
     assert_eq!(
         store
             .read()
-            .list_rollouts(&WorkspaceFilter::default(), None, 9)
+            .list_rollouts(
+                &WorkspaceFilter::default(),
+                &WorkspaceFilter::default(),
+                None,
+                9
+            )
             .await
             .unwrap()
             .items[0],
