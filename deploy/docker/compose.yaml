@@ -14,8 +14,13 @@ services:
     volumes:
       - data:/var/lib/runbell
       # The folder, since a mounted file would keep its old text when an editor replaces it.
+      # A rule's rollout file goes there too.
       - ./config:/etc/runbell:ro
     secrets: [webhook-secret, tfe-token]
+    healthcheck:
+      # The image has no curl.
+      test: [CMD, bash, -c, 'exec 3<>/dev/tcp/127.0.0.1/8641 && printf "GET /readyz HTTP/1.0\r\n\r\n" >&3 && grep -q " 200 " <&3']
+      start_period: 10m
     stop_grace_period: 30s
     read_only: true
     tmpfs: [/tmp]

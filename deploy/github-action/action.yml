@@ -23,6 +23,9 @@ inputs:
   audience:
     description: The audience in runbell's [[auth.issuers]]
     default: runbell
+  release-url:
+    description: The folder that has the release's archives. By default, the release of this Action's version in its own repository.
+    default: ""
 
 outputs:
   operation:
@@ -50,3 +53,5 @@ runs:
         INPUT_DIRECTORY: ${{ inputs.directory }}
         INPUT_AUTO_APPROVE: ${{ inputs.auto-approve }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
+        INPUT_RELEASE_URL: ${{ inputs.release-url }}
+        ACTION_REPOSITORY: ${{ github.action_repository }}

@@ -25,7 +25,10 @@ while read -r line; do
 done <<<"${INPUT_ARGUMENTS//$'\r'/}"
 
 if ! command -v runbell >/dev/null; then
-  cargo install --locked --path "$GITHUB_ACTION_PATH/../.." --root "$RUNNER_TEMP/runbell"
+  project=$GITHUB_ACTION_PATH/../..
+  version=$(sed -nE 's/^version = "(.*)"$/\1/p' "$project/Cargo.toml")
+  release=${INPUT_RELEASE_URL:-$GITHUB_SERVER_URL/${ACTION_REPOSITORY:-$GITHUB_REPOSITORY}/releases/download/v$version}
+  bash "$project/deploy/release/install" "$release" "$version" "$RUNNER_TEMP/runbell/bin"
   PATH=$RUNNER_TEMP/runbell/bin:$PATH
   echo "$RUNNER_TEMP/runbell/bin" >>"$GITHUB_PATH"
 fi

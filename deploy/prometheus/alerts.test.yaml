@@ -40,6 +40,14 @@ tests:
         values: _x20 1x40
       - series: runbell_reloads_total{job="runbell", instance="a", result="failed"}
         values: _x20 1x40
+      - series: runbell_events_total{job="runbell", instance="a", type="runbell.policy.bypassed"}
+        values: _x20 1x40
+      - series: runbell_events_total{job="runbell", instance="a", type="runbell.policy.break_glass"}
+        values: _x20 1x40
+      - series: runbell_events_total{job="runbell", instance="a", type="runbell.rollout.failed"}
+        values: _x20 1x40
+      - series: runbell_events_total{job="runbell", instance="a", type="runbell.rule.refused"}
+        values: _x20 1x40
     promql_expr_test:
       - expr: *firing
         eval_time: 19m
@@ -49,6 +57,10 @@ tests:
         exp_samples:
           - { labels: '{alertname="RunbellReloadFailed"}', value: 1 }
           - { labels: '{alertname="RunbellRunStuck"}', value: 1 }
+          - { labels: '{alertname="RunbellPolicyBypassed"}', value: 1 }
+          - { labels: '{alertname="RunbellGlassBroken"}', value: 1 }
+          - { labels: '{alertname="RunbellRolloutFailed"}', value: 1 }
+          - { labels: '{alertname="RunbellRuleRefused"}', value: 1 }
           - { labels: '{alertname="RunbellTfeTokenRefused"}', value: 1 }
           - { labels: '{alertname="RunbellWebhooksDropped"}', value: 1 }
           - { labels: '{alertname="RunbellWebhooksRefused"}', value: 1 }

@@ -111,6 +111,62 @@ groups:
           summary: A run has stopped making progress.
           description: The runbell.run.stuck event names it, and `runbell show RUN` explains it.
 
+      - alert: RunbellPolicyBypassed
+        expr: |
+          count by (job) (
+            runbell_events_total{type="runbell.policy.bypassed"} > 0
+            unless runbell_events_total{type="runbell.policy.bypassed"}
+            == runbell_events_total{type="runbell.policy.bypassed"} offset 15m
+          )
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A run was applied in TFE, around a policy or a freeze.
+          description: "`runbell audit --action bypass` names the run and whoever confirmed it."
+
+      - alert: RunbellGlassBroken
+        expr: |
+          count by (job) (
+            runbell_events_total{type="runbell.policy.break_glass"} > 0
+            unless runbell_events_total{type="runbell.policy.break_glass"}
+            == runbell_events_total{type="runbell.policy.break_glass"} offset 15m
+          )
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Somebody confirmed a run in spite of the policies.
+          description: "`runbell audit --action break_glass` has their reason."
+
+      - alert: RunbellRolloutFailed
+        expr: |
+          count by (job) (
+            runbell_events_total{type="runbell.rollout.failed"} > 0
+            unless runbell_events_total{type="runbell.rollout.failed"}
+            == runbell_events_total{type="runbell.rollout.failed"} offset 15m
+          )
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A rollout has failed.
+          description: "`runbell rollout list --state failed` finds it, and `runbell show` names the steps."
+
+      - alert: RunbellRuleRefused
+        expr: |
+          count by (job) (
+            runbell_events_total{type="runbell.rule.refused"} > 0
+            unless runbell_events_total{type="runbell.rule.refused"}
+            == runbell_events_total{type="runbell.rule.refused"} offset 15m
+          )
+        for: 2m
+        labels:
+          severity: info
+        annotations:
+          summary: A rule was refused what it tried to do.
+          description: "`runbell rules` says which, and why."
+
       - alert: RunbellUnknownStatus
         expr: sum by (job) (increase(runbell_unknown_statuses_total[1h])) > 0
         labels:

@@ -15,10 +15,10 @@ pub enum Command {
         /// The mirror [default: ~/.terraform.d/plugins, where Terraform looks anyway]
         #[arg(long, value_name = "MIRROR")]
         dir: Option<PathBuf>,
-        /// Copy this build of the same version instead, as for HCP Terraform's workers
-        #[arg(long, value_name = "FILE", requires = "platform")]
+        /// Install this release archive or build of the same version instead, as for HCP Terraform's workers
+        #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
-        /// What that build is for
+        /// What that build is for [default: as the archive's name says]
         #[arg(long, requires = "from")]
         platform: Option<Platform>,
     },
@@ -34,8 +34,13 @@ pub fn run(
     let usage = |text: &str| Usage(text.to_owned());
     let mirror = (dir.or_else(provider::default_mirror))
         .ok_or_else(|| usage("there is no home folder; give --dir"))?;
-    let platform = (platform.or_else(Platform::current))
-        .ok_or_else(|| usage("the provider runs on Linux and macOS; give --from and --platform"))?;
+    let platform = match &from {
+        Some(file) => (platform.or_else(|| provider::platform_of(file))).ok_or_else(|| {
+            let version = env!("CARGO_PKG_VERSION");
+            usage(&format!("--from: give an archive such as runbell-{version}-linux_amd64.tar.gz, or add --platform"))
+        }),
+        None => Platform::current().ok_or_else(|| usage("the provider runs on Linux and macOS; give --from")),
+    }?;
     let program = from.map_or_else(env::current_exe, Ok)?;
     let path = provider::install(&program, platform, &mirror)?;
     line(format_args!("Installed {}", path.display()))?;

@@ -3,11 +3,12 @@
 use std::{
     env::{self, consts},
     fs::{self, File},
-    io,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
+use flate2::read::GzDecoder;
 use tempfile::NamedTempFile;
 
 pub const ADDRESS: &str = "runbell.local/runbell/runbell";
@@ -41,10 +42,32 @@ pub fn default_mirror() -> Option<PathBuf> {
     Some(env::home_dir()?.join(".terraform.d/plugins"))
 }
 
-/// Returns the copy's path. It appears whole or not at all, even over one that is running.
-pub fn install(program: &Path, platform: Platform, mirror: &Path) -> anyhow::Result<PathBuf> {
-    let mut program =
-        File::open(program).with_context(|| format!("cannot read {}", program.display()))?;
+/// The platform of a release's archive, which has to be of this version.
+pub fn platform_of(archive: &Path) -> Option<Platform> {
+    let name = archive.file_name()?.to_str()?.strip_suffix(".tar.gz")?;
+    let platform = name.strip_prefix(&format!("runbell-{VERSION}-"))?;
+    clap::ValueEnum::from_str(platform, false).ok()
+}
+
+/// From a program, or from a release's archive. Returns the copy's path.
+pub fn install(source: &Path, platform: Platform, mirror: &Path) -> anyhow::Result<PathBuf> {
+    let cannot_read = || format!("cannot read {}", source.display());
+    let file = File::open(source).with_context(cannot_read)?;
+    if source.extension().is_none_or(|it| it != "gz") {
+        return lay_out(file, platform, mirror);
+    }
+    let mut archive = tar::Archive::new(GzDecoder::new(file));
+    for entry in archive.entries().with_context(cannot_read)? {
+        let entry = entry.with_context(cannot_read)?;
+        if *entry.path_bytes() == *b"runbell" {
+            return lay_out(entry, platform, mirror);
+        }
+    }
+    anyhow::bail!("{} holds no program called runbell", source.display())
+}
+
+/// The copy appears whole or not at all, even over one that is running.
+fn lay_out(mut program: impl Read, platform: Platform, mirror: &Path) -> anyhow::Result<PathBuf> {
     let folder = mirror.join(format!("{ADDRESS}/{VERSION}/{platform}"));
     let path = folder.join(format!("terraform-provider-runbell_v{VERSION}"));
     let mut copy = || {
@@ -55,6 +78,6 @@ pub fn install(program: &Path, platform: Platform, mirror: &Path) -> anyhow::Res
         (file.as_file()).set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         io::Result::Ok(file.persist(&path)?)
     };
-    copy().with_context(|| format!("cannot write {}", path.display()))?;
+    copy().with_context(|| format!("cannot copy the program to {}", path.display()))?;
     Ok(path)
 }

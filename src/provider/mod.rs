@@ -21,6 +21,6 @@ mod wire;
 mod workspace;
 
 pub use self::{
-    mirror::{ADDRESS, Platform, default_mirror, install},
+    mirror::{ADDRESS, Platform, default_mirror, install, platform_of},
     plugin::{is_plugin, serve},
 };

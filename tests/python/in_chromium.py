@@ -15,15 +15,20 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 MESSAGE = "<script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
 
 
-def ask(request: str) -> None:
+def ask(request: str) -> str:
     print(request, flush=True)
-    sys.stdin.readline()
+    return sys.stdin.readline().strip()
 
 
-def use(page: Page, address: str, token: str) -> None:
+def sign_in(page: Page, address: str, token: str) -> None:
     page.goto(address)
     page.get_by_label("API token").fill(token)
     page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+
+
+def use(page: Page, address: str, token: str) -> None:
+    sign_in(page, address, token)
     expect(page.get_by_text("Connect your first workspace")).to_be_visible()
     expect(page.get_by_role("status")).to_have_text("Live")
     assert page.evaluate("document.cookie") == ""
@@ -36,16 +41,18 @@ def use(page: Page, address: str, token: str) -> None:
     ask("restart")
     expect(page.get_by_role("status")).to_have_text("Live")
     ask("release")
-    expect(page.locator("#waiting")).to_contain_text("acme/web")
+    expect(page.locator("#yours")).to_contain_text("acme/web")
     assert page.evaluate("window.loaded && !window.pwned")
 
-    page.locator("#waiting").get_by_role("link").press("Enter")
+    page.locator("#yours").get_by_role("link").press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text(MESSAGE)
     page.locator("summary", has_text="Approve").press("Enter")
     expect(page.locator("details[open]")).to_contain_text("1 to add")
     page.locator("details[open]").get_by_label("Comment").fill("CHG-7")
     page.get_by_role("button", name="Yes, approve").click()
+    expect(page.locator("details[open]")).to_have_count(0)
     expect(page.locator("#title")).to_contain_text("applying")
+    page.mouse.move(0, 0)
     page.evaluate("window.loaded = true")
     ask("release")
     expect(page.locator("#title")).to_contain_text("applied")

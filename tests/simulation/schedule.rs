@@ -366,8 +366,13 @@ impl Schedule {
 
     async fn start_rollout(&self, number: usize) {
         let [first, second] = [(); 2].map(|()| self.any_workspace().1);
-        let steps = json!([{"workspace": first}, {"workspace": second, "after": [first]}]);
-        let body = json!({"kind": "apply", "confirm": "auto", "steps": steps, "guards": {"protect": [PROTECTED]}});
+        // Either a dependency or a wave keeps the two in order.
+        let (after, waves) = match number % 2 {
+            0 => (json!([first]), json!(null)),
+            _ => (json!([]), json!({"sizes": [1], "pause": "3s"})),
+        };
+        let steps = json!([{"workspace": first}, {"workspace": second, "after": after}]);
+        let body = json!({"kind": "apply", "confirm": "auto", "steps": steps, "waves": waves, "guards": {"protect": [PROTECTED]}});
         let (token, key) = (self.any_token(), format!("step-{number}"));
         if let Some(rollout) = self
             .post_until_answered::<api::Rollout>(token, "/v1/rollouts", body, &key)

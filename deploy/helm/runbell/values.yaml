@@ -1,5 +1,5 @@
 image:
-  # Required. Build it from deploy/docker/Dockerfile, and push it to a registry of yours.
+  # Required. The image of your release, or one that you build from deploy/docker/Dockerfile.
   repository: ""
   # By default the chart's appVersion.
   tag: ""
@@ -35,6 +35,9 @@ settings:
       token: { file: /etc/runbell/secrets/admin-token }
       scopes: [admin]
 
+# Further files in /etc/runbell/config, by name: a rule's rollout file, or a certificate authority.
+files: {}
+
 # It has both ports. Any type but ClusterIP therefore opens the API and /metrics too.
 service:
   type: ClusterIP
@@ -49,6 +52,7 @@ ingress:
   tlsSecret: ""
 
 # The API, the dashboard and /metrics, which needs no token. Keep it to your own network.
+# For single sign-on, give its address as settings.auth.oidc.dashboard_url.
 apiIngress:
   enabled: false
   host: ""

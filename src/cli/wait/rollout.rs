@@ -70,6 +70,7 @@ async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client:
             .iter()
             .filter(|it| it.state != StepState::Pending && !it.state.is_in_flight())
             .count();
+        meter::advance(done, rollout.steps.len(), &rollout.tally());
         for step in rollout
             .steps
             .iter()
@@ -91,7 +92,6 @@ async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client:
         if rollout.has_reached(until) {
             return Ok(());
         }
-        meter::advance(done, rollout.steps.len(), &rollout.tally());
         let advice = render::advice(rollout);
         if advice != advised {
             advised = advice.inspect(|it| progress(it));

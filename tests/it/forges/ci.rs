@@ -230,3 +230,53 @@ async fn the_gitlab_template_plans_the_head_of_a_merge_request() {
             .contains("1 to add, 0 to change, 1 to destroy")
     );
 }
+
+#[tokio::test]
+async fn the_action_installs_the_releases_archive_if_it_has_its_checksum() {
+    let job = Job::prepare(Kind::GitHub).await;
+    let home = job.rig.home.path();
+    let architecture = std::env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
+    let system = std::env::consts::OS.replace("macos", "darwin");
+    let name = format!(
+        "runbell-{}-{system}_{architecture}.tar.gz",
+        env!("CARGO_PKG_VERSION")
+    );
+    let archive = release_archive(&format!(
+        "#!/bin/sh\nexec {} \"$@\"",
+        env!("CARGO_BIN_EXE_runbell")
+    ));
+    let release = format!("file://{}", home.display());
+    let changes = [
+        ("PATH", "/usr/bin:/bin"),
+        ("INPUT_RELEASE_URL", &release),
+        ("INPUT_DIRECTORY", ""),
+        (
+            "GITHUB_ACTION_PATH",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/github-action"),
+        ),
+        ("GITHUB_PATH", "path"),
+        ("RUNNER_TEMP", home.to_str().unwrap()),
+    ];
+    job.run_action(json!({}), &changes)
+        .await
+        .assert(1, &["Publish that release"]);
+    fs::write(home.join(&name), &archive).unwrap();
+    for (signed, code, words) in [
+        (&b"other"[..], 1, "does not have its checksum"),
+        (&archive, 0, "succeeded"),
+    ] {
+        assert!(!home.join("runbell/bin/runbell").exists());
+        let digest = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(signed));
+        fs::write(
+            home.join(format!("{name}.sha256")),
+            format!("{digest}  {name}\n"),
+        )
+        .unwrap();
+        job.run_action(json!({}), &changes)
+            .await
+            .assert(code, &[words]);
+    }
+    assert!(job.read("path").ends_with("/runbell/bin\n"));
+}

@@ -95,3 +95,23 @@ async fn another_platforms_build_is_laid_out_in_the_mirror() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_releases_archive_names_its_platform_and_must_be_of_this_version() {
+    let (home, version) = (tempfile::tempdir().unwrap(), env!("CARGO_PKG_VERSION"));
+    let install = async |code, name: &str| {
+        fs::write(home.path().join(name), release_archive("the program")).unwrap();
+        let args = ["provider", "install", "--dir", "m", "--from", name];
+        printed(code, Process::start(home.path(), &args, &[]).finish().await)
+    };
+    assert_says(
+        &install(2, "runbell-0.0.1-darwin_arm64.tar.gz").await,
+        &[version],
+    );
+    install(0, &format!("runbell-{version}-darwin_arm64.tar.gz")).await;
+    let path = format!("m/{ADDRESS}/{version}/darwin_arm64/terraform-provider-runbell_v{version}");
+    assert_eq!(
+        fs::read_to_string(home.path().join(path)).unwrap(),
+        "the program"
+    );
+}

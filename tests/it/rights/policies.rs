@@ -162,7 +162,13 @@ async fn the_dashboard_keeps_to_the_policies_and_shows_the_audit_log() {
         rig.sign_in("on-call").await,
     ];
 
-    assert_eq!(machine.submit(&path, &click).await.status, 403);
+    assert!(
+        machine
+            .refusal_of(&path, &click)
+            .await
+            .unwrap()
+            .contains("is a machine")
+    );
     assert!(
         machine
             .page(&details)
@@ -171,27 +177,34 @@ async fn the_dashboard_keeps_to_the_policies_and_shows_the_audit_log() {
     );
     assert!(
         author
-            .submit(&path, &click)
+            .refusal_of(&path, &click)
             .await
-            .text
+            .unwrap()
             .contains("somebody else has to decide")
     );
-    assert_eq!(approver.submit(&path, &click).await.status, 303);
+    let page = author.page(&details).await;
+    assert!(
+        page.contains("You cannot approve: you started this run") && !page.contains("Yes, approve")
+    );
+    assert_eq!(approver.refusal_of(&path, &click).await, None);
     assert!(machine.page("/").await.contains("1 of 2"));
     let page = approver.page(&details).await;
     assert!(page.contains("Withdraw my approval") && !page.contains("Break glass"));
     assert_eq!(
-        approver
-            .submit(&format!("{path}/withdraw"), &[])
-            .await
-            .status,
-        303
+        approver.refusal_of(&format!("{path}/withdraw"), &[]).await,
+        None
     );
 
     assert!(on_call.page(&details).await.contains("Break glass"));
     let breaking = [&click[..], &[("break_glass", "true")]].concat();
-    assert_eq!(approver.submit(&path, &breaking).await.status, 403);
-    assert_eq!(on_call.submit(&path, &breaking).await.status, 303);
+    assert!(
+        approver
+            .refusal_of(&path, &breaking)
+            .await
+            .unwrap()
+            .contains("`break_glass`")
+    );
+    assert_eq!(on_call.refusal_of(&path, &breaking).await, None);
     assert_eq!(rig.posts_to("/actions/apply"), 1);
 
     let page = machine

@@ -42,6 +42,7 @@ impl Visitor {
         Reply::to(
             self.http
                 .get(format!("{}{path}", self.url))
+                .header("accept", "text/html")
                 .header("cookie", &self.cookie),
         )
         .await
@@ -63,6 +64,22 @@ impl Visitor {
     pub async fn key(&self) -> String {
         let page = self.page("/rollouts").await;
         page.split_once(r#"name="key" value=""#).unwrap().1[..64].to_owned()
+    }
+
+    /// Submits and follows the redirect. Returns the page's refusal, if it has one.
+    pub async fn refusal_of(&self, path: &str, form: &[(&str, &str)]) -> Option<String> {
+        let reply = self.submit(path, form).await;
+        assert_eq!(reply.status, 303, "{}", reply.text);
+        let set = reply.headers.get_all("set-cookie").iter();
+        let set = set.map(|it| it.to_str().unwrap().split(';').next().unwrap());
+        let cookies = Vec::from_iter(set.chain([&*self.cookie])).join("; ");
+        let next = self
+            .http
+            .get(format!("{}{}", self.url, reply.header("location")));
+        let page = Reply::to(next.header("cookie", cookies)).await.text;
+        let (_, notice) = page.split_once(r#"class="notice bad" role="alert">"#)?;
+        let notice = notice.split("</div>").next()?;
+        Some(notice.replace("<code>", "`").replace("</code>", "`"))
     }
 
     pub async fn submit(&self, path: &str, form: &[(&str, &str)]) -> Reply {

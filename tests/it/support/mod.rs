@@ -51,3 +51,20 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     })
     .await;
 }
+
+/// As `deploy/release/package` makes it, around this text for a program.
+pub fn release_archive(program: &str) -> Vec<u8> {
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+        Vec::new(),
+        Default::default(),
+    ));
+    for (name, text) in [("LICENSE", ""), ("runbell", program)] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o755);
+        archive
+            .append_data(&mut header, name, text.as_bytes())
+            .unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap()
+}

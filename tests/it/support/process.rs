@@ -168,6 +168,20 @@ impl Drop for Process {
 }
 
 impl Finished {
+    /// Checks its exit code, and that it has printed each of these on either stream.
+    #[track_caller]
+    pub fn assert(&self, code: i32, words: &[&str]) -> &Self {
+        let has = |it: &&str| self.stdout.contains(it) || self.stderr.contains(it);
+        assert!(
+            self.code == Some(code) && words.iter().all(has),
+            "{words:?}: {:?}\n{}{}",
+            self.code,
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }

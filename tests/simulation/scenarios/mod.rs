@@ -20,3 +20,4 @@ mod settling;
 mod sharing;
 mod stopping;
 mod tasking;
+mod waves;

@@ -28,3 +28,7 @@ settings:
       retry: [5s, 1m]
       headers:
         X-Team: 'platform "core"'
+  policies:
+    - { name: production, workspaces: [acme/prod-*], approvals: 1 }
+  rules:
+    - { name: stale-plans, "on": [runbell.run.needs_confirmation], after: 7d, do: discard }

@@ -26,6 +26,9 @@
 {{- if and .Values.ingress.enabled (not (regexMatch "^https?://[^/]+/?$" (toString $settings.public_url))) }}
   {{- fail "settings.public_url: the Ingress needs one with no path, such as https://runbell.example.com" }}
 {{- end }}
+{{- if and ($settings.auth).oidc (not (($settings.auth).oidc).dashboard_url) }}
+  {{- fail "settings.auth.oidc.dashboard_url: public_url serves only the hooks, so give the dashboard's own address" }}
+{{- end }}
 {{- if and .Values.apiIngress.enabled (not .Values.apiIngress.host) }}
   {{- fail "apiIngress.host: name the host for the API and the dashboard" }}
 {{- end }}

@@ -21,7 +21,7 @@ spec:
       {{- $labels := merge (include "runbell.labels" . | fromYaml) (.Values.podLabels | default dict) }}
       labels: {{- toYaml $labels | nindent 8 }}
       annotations:
-        checksum/settings: {{ include "runbell.settings" . | sha256sum | quote }}
+        checksum/settings: {{ cat (include "runbell.settings" .) (toJson .Values.files) | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,11 +1,12 @@
 //! The dashboard.
 
-use std::process::Stdio;
+mod finding;
+mod in_chromium;
+mod reasons;
 
 use futures_util::{StreamExt, stream};
 use runbell::sim::{Failure, RunSpec, Status};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::support::{postgres::Postgres, *};
 
@@ -23,55 +24,6 @@ fn section(page: &str, id: &str) -> String {
         .filter_map(|tag| Some(tag.split_once('>')?.1))
         .flat_map(str::split_whitespace);
     Vec::from_iter(words).join(" ")
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium, and Python with tests/python/requirements.txt"]
-async fn in_chromium_a_person_signs_in_follows_a_run_and_approves_it() {
-    let mut rig = Rig::start(&[]).await;
-    let mut script = python::command("tests/python/in_chromium.py");
-    script
-        .args([&rig.url, "approver-token"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut browser = script.spawn().unwrap();
-    let (mut requests, mut run) = (BufReader::new(browser.stdout.take().unwrap()).lines(), None);
-    while let Some(request) = requests.next_line().await.unwrap() {
-        match request.split_once(' ').unwrap_or((&request, "")) {
-            ("start", message) => {
-                let spec = RunSpec {
-                    message: message.into(),
-                    ..RunSpec::default()
-                };
-                run = Some(rig.sim.start_run(
-                    WEB,
-                    spec.hold_at(Status::Planning).hold_at(Status::Applying),
-                ));
-            }
-            ("release", _) => rig.sim.release(run.unwrap()).unwrap(),
-            (other, _) => {
-                if other == "revoke" {
-                    rig.set(&[(
-                        "TOKENS",
-                        "[{ name = 'approver', token = 'new', scopes = 'read' }]",
-                    )]);
-                }
-                rig.restart().await;
-            }
-        }
-        browser
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(b"\n")
-            .await
-            .unwrap();
-    }
-    assert!(browser.wait().await.unwrap().success());
-    assert!(
-        rig.sim.run(run.unwrap()).unwrap().comments()[0]
-            .contains("by approver in runbell's dashboard: CHG-7")
-    );
 }
 
 #[tokio::test]
@@ -170,18 +122,24 @@ async fn only_a_form_of_this_session_with_the_scope_for_it_decides() {
             403
         );
     }
-    let refused = operator.submit(&path, &confirm).await;
-    assert!(refused.status == 403 && refused.text.contains("`approve` scope"));
+    let refused = operator.refusal_of(&path, &confirm).await;
+    assert!(refused.unwrap().contains("`approve` scope"));
+    assert_eq!(
+        rig.audit_lines("result=refused").await.last().unwrap(),
+        "operator request refused"
+    );
     assert_eq!(rig.posts_to(""), 0);
 
-    assert_eq!(admin.submit(&path, &confirm).await.header("location"), path);
-    assert!(
-        admin
-            .submit(&path, &confirm)
-            .await
-            .text
-            .contains("already confirmed by root")
-    );
+    for _ in ["a click", "a second click"] {
+        assert_eq!(admin.refusal_of(&path, &confirm).await, None);
+    }
+    let late = rig
+        .sign_in("approver-token")
+        .await
+        .refusal_of(&path, &confirm)
+        .await;
+    assert!(late.unwrap().contains("already confirmed by root"));
+    assert_eq!(rig.posts_to("/actions/apply"), 1);
 }
 
 async fn overview(settings: &[(&str, &str)]) {
@@ -399,8 +357,10 @@ async fn a_rollout_is_resumed_and_a_dead_letter_redriven() {
     receiver.answer(|_| 200);
     for (path, action) in [(path.as_str(), "resume"), ("/sinks/audit", "redrive")] {
         assert!(!reader.page(path).await.contains(r#"name="action""#));
-        assert_eq!(reader.submit(path, &[("action", action)]).await.status, 403);
-        assert_eq!(admin.submit(path, &[("action", action)]).await.status, 303);
+        assert!(section(&reader.page(path).await, "actions").contains("You cannot"));
+        let refused = reader.refusal_of(path, &[("action", action)]).await;
+        assert!(refused.unwrap().contains("scope"));
+        assert_eq!(admin.refusal_of(path, &[("action", action)]).await, None);
     }
     eventually("the end", async || {
         shows("/rollouts", "rollouts", "2 succeeded").await
@@ -426,7 +386,7 @@ async fn the_demos_link_opens_it_on_a_plan_to_approve_and_a_rollout() {
         .header("set-cookie")
         .to_owned();
     eventually("the plan", async || {
-        section(&visitor.page("/").await, "waiting").contains("payments-prod")
+        section(&visitor.page("/").await, "yours").contains("payments-prod")
     })
     .await;
     assert!(
