@@ -26,9 +26,14 @@ done <<<"${INPUT_ARGUMENTS//$'\r'/}"
 
 if ! command -v runbell >/dev/null; then
   project=$GITHUB_ACTION_PATH/../..
-  version=$(sed -nE 's/^version = "(.*)"$/\1/p' "$project/Cargo.toml")
-  release=${INPUT_RELEASE_URL:-$GITHUB_SERVER_URL/${ACTION_REPOSITORY:-$GITHUB_REPOSITORY}/releases/download/v$version}
-  bash "$project/deploy/release/install" "$release" "$version" "$RUNNER_TEMP/runbell/bin"
+  if [ -n "${INPUT_RELEASE_URL:-}${ACTION_REPOSITORY:-}" ]; then
+    version=$(sed -nE 's/^version = "(.*)"$/\1/p' "$project/Cargo.toml")
+    release=${INPUT_RELEASE_URL:-$GITHUB_SERVER_URL/$ACTION_REPOSITORY/releases/download/v$version}
+    bash "$project/deploy/release/install" "$release" "$version" "$RUNNER_TEMP/runbell/bin"
+  else
+    # The Action was named by a path, so no release is known.
+    cargo install --locked --path "$project" --root "$RUNNER_TEMP/runbell"
+  fi
   PATH=$RUNNER_TEMP/runbell/bin:$PATH
   echo "$RUNNER_TEMP/runbell/bin" >>"$GITHUB_PATH"
 fi

@@ -159,19 +159,30 @@ impl Rollout {
     /// Gives each step whose turn has not come a `detail` that says what it waits for.
     pub fn explain_pending_steps(&mut self) {
         let is_open = |it: &&RolloutStep| it.state == StepState::Pending || it.state.is_in_flight();
-        let open = self.steps.iter().filter(is_open);
-        let open = HashMap::<_, _>::from_iter(open.map(|it| (it.workspace.clone(), it.wave)));
-        let current_wave = open
-            .values()
-            .min()
-            .copied()
-            .filter(|_| self.waves.is_some());
+        let waves = self.steps.iter().filter(is_open).map(|it| it.wave);
+        let current_wave = waves.min().filter(|_| self.waves.is_some());
+        // What a dependent of each step waits for: the step, or if that is left out, one before it.
+        let mut open = HashMap::<Workspace, Workspace>::new();
+        for step in &self.steps {
+            let earlier = || {
+                step.after
+                    .iter()
+                    .find_map(|it| open.get(it))
+                    .filter(|_| step.left_out)
+            };
+            let awaited = Some(step)
+                .filter(is_open)
+                .map(|it| &it.workspace)
+                .or_else(earlier)
+                .cloned();
+            open.extend(awaited.map(|it| (step.workspace.clone(), it)));
+        }
         for step in self
             .steps
             .iter_mut()
             .filter(|it| it.state == StepState::Pending)
         {
-            let needed = step.after.iter().filter(|it| open.contains_key(it));
+            let needed = step.after.iter().filter_map(|it| open.get(it));
             let why = match (some_of(needed, MAX_NAMED_WORKSPACES), &self.hold) {
                 _ if current_wave.is_some_and(|wave| wave < step.wave) => {
                     format!("waits for wave {} to end", step.wave - 1)
@@ -280,7 +291,7 @@ pub struct Resume {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(max_items = 2000)]
     pub skip: Vec<WorkspacePattern>,
-    /// The wave that the caller means to start. If another is next, the request is refused.
+    /// The wave to start, which an `approval` needs. If another is next, the request is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 4294967295_u32)]
     pub wave: Option<u32>,

@@ -184,6 +184,9 @@ fn read_options(options: Map<String, Value>, fields: &[&str]) -> Result<Operatio
     serde_path_to_error::deserialize(options).map_err(|error| {
         let is_unknown_option = error.path().iter().len() == 1 && error.inner().to_string().starts_with("unknown field");
         match is_unknown_option {
+            true if ROLLOUT_FIELDS.contains(&error.path().to_string().as_str()) => {
+                format!("`{}` is the whole rollout's; in a file, move it above the first [[steps]]", error.path())
+            }
             true => format!(
                 "unknown field `{}`; expected {}, or an operation's option such as confirm or retries",
                 error.path(),

@@ -15,6 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The organization's name in TFE
     organization: Organization,
     /// How far back to go, at most the retention [default: 30d]
     #[arg(long, value_name = "DURATION")]

@@ -66,8 +66,10 @@ impl Stale {
             (false, _) => output::table([heading].into_iter().chain(runs.iter().map(row)))?,
         }
         let count = counted(runs.len(), "run");
-        let question = format!("This discards {count}.");
-        if !(yes || (output::can_ask() && output::is_agreed(question).await?)) {
+        if !yes && output::can_ask() {
+            let is_agreed = output::is_agreed(format!("This discards {count}.")).await?;
+            anyhow::ensure!(is_agreed, "nothing was done");
+        } else if !yes {
             progress(format_args!(
                 "Nothing was discarded. To discard {count}, repeat this with --yes."
             ));

@@ -17,6 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The organization's name in TFE
     organization: Organization,
     #[command(flatten)]
     settings: SettingsFile,

@@ -4,11 +4,12 @@ use super::{
     client::{Client, Options},
     listing::{self, Choice, Format, choosing, one_of},
     output::{self, headline, labelled, line, table, time},
+    rollout::render::advice,
     show::standing,
 };
 use crate::api::{
-    Condition, Figures, Grouping, OverviewQuery, Several, Span, Stats, StatsQuery, WorkspaceState,
-    WorkspacesQuery,
+    Condition, Figures, Grouping, OverviewQuery, RolloutsQuery, Several, Span, State, Stats,
+    StatsQuery, WorkspaceState, WorkspacesQuery,
     text::{counted, percentage, seconds},
 };
 
@@ -125,6 +126,11 @@ pub async fn status(
         options,
     }: StatusArgs,
 ) -> anyhow::Result<()> {
+    let held = RolloutsQuery {
+        workspace: Several(choice.workspace.clone()),
+        state: Several(vec![State::Waiting]),
+        ..RolloutsQuery::default()
+    };
     let query = choosing!(choice, OverviewQuery { limit: Some(limit) });
     let client = Client::new(&options)?;
     let it = client.overview(&query).await?;
@@ -184,6 +190,17 @@ pub async fn status(
         if hidden > 0 {
             line(format_args!("and {hidden} more"))?;
         }
+    }
+    let held = client.rollouts(&held).await?.rollouts;
+    let held = Vec::from_iter(
+        held.iter()
+            .filter(|it| it.hold.is_some())
+            .filter_map(advice),
+    );
+    if !held.is_empty() {
+        line("")?;
+        line("ROLLOUTS")?;
+        held.iter().try_for_each(line)?;
     }
     Ok(())
 }

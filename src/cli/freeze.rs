@@ -54,7 +54,10 @@ enum Command {
     /// List the freezes that are under way or still to come (the default)
     List(Format),
     /// End a freeze that was set with this command; one in the settings ends by a reload
-    Lift { id: FreezeId },
+    Lift {
+        /// The freeze's id, from `runbell freeze list`
+        id: FreezeId,
+    },
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantArray;
 
 use super::output::{inert, progress, table};
-use crate::api::{NamePattern, Organization, Tag, WorkspacePattern};
+use crate::api::{NamePattern, Organization, Several, Tag, WorkspacePattern};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -29,7 +29,7 @@ macro_rules! choosing {
     ($choice:expr, $query:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
         $query {
             organization: $choice.organization,
-            workspace: $crate::api::Several($choice.workspace),
+            workspace: $crate::cli::listing::checked($choice.workspace),
             project: $crate::api::Several($choice.project),
             tag: $crate::api::Several($choice.tag),
             $($field $(: $value)?),*
@@ -37,6 +37,16 @@ macro_rules! choosing {
     };
 }
 pub(super) use choosing;
+
+/// `prod-*` is a pattern over organizations, and would silently match nothing.
+pub fn checked(patterns: Vec<WorkspacePattern>) -> Several<WorkspacePattern> {
+    for pattern in patterns.iter().filter(|it| it.lacks_organization()) {
+        progress(format_args!(
+            "warning: `{pattern}` names no organization; did you mean `*/{pattern}`?"
+        ));
+    }
+    Several(patterns)
+}
 
 pub fn one_of<T>() -> impl TypedValueParser<Value = T>
 where

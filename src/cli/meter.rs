@@ -90,6 +90,10 @@ impl Meter {
             return;
         }
         if !self.bar.is_hidden() {
+            // Only now after a question, whose line has been ended meanwhile.
+            if self.bar.is_finished() {
+                self.bar.reset();
+            }
             self.bar.set_message(self.pulse.note.clone());
         } else if let Some(line) = self.pulse.line(Instant::now()) {
             let _ = writeln!(io::stderr(), "{line}");
@@ -126,7 +130,6 @@ pub async fn muted<T>(work: impl Future<Output = T>) -> T {
         fn drop(&mut self) {
             if let Some(meter) = &mut *meter() {
                 meter.is_muted = false;
-                meter.bar.reset();
             }
         }
     }

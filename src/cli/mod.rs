@@ -25,6 +25,7 @@ mod rollout;
 mod rules;
 mod show;
 mod sinks;
+mod table;
 mod target;
 mod unreadable;
 mod upload;
@@ -115,6 +116,7 @@ enum Command {
     #[command(after_help = exit::HELP)]
     Rollout(Box<rollout::Args>),
     /// Confirm a run's plan, or under a policy approve it
+    #[command(alias = "approve")]
     Confirm(act::ConfirmArgs),
     /// Take an approval back
     Withdraw(act::WithdrawArgs),

@@ -6,11 +6,10 @@ use std::{
     time::Duration,
 };
 
-use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::meter;
+use super::{meter, table::aligned};
 pub use crate::api::text::inert;
 use crate::api::text::length;
 
@@ -34,9 +33,9 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     meter::around(|| writeln!(io::stdout(), "{text}"))
 }
 
-/// At a terminal its cells wrap, so that it fits. A pipe gets one line for each row.
+/// At a terminal it fits the width. A pipe gets one line for each row.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
-    let width = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0);
+    let width = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into());
     aligned(rows, width).iter().try_for_each(line)
 }
 
@@ -51,39 +50,6 @@ pub fn labelled(fields: impl IntoIterator<Item = (&'static str, String)>) -> Vec
         )
     });
     aligned(rows, None)
-}
-
-fn aligned<const N: usize>(
-    rows: impl IntoIterator<Item = [String; N]>,
-    width: Option<u16>,
-) -> Vec<String> {
-    const GAP: u16 = 2;
-    let (mut table, mut longest_words) = (Table::new(), [0_u16; N]);
-    for row in rows {
-        let row = row.map(|cell| inert(&cell));
-        for (longest, cell) in longest_words.iter_mut().zip(&row) {
-            let word = cell.split(' ').map(|it| it.chars().count()).max();
-            *longest = word.unwrap_or(0).min(100).max(*longest as usize) as u16;
-        }
-        table.add_row(row);
-    }
-    table.load_style(presets::NOTHING);
-    table
-        .column_iter_mut()
-        .for_each(|it| _ = it.set_padding((0, GAP)));
-    if let Some(width) = width {
-        table.set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_width(width.saturating_add(GAP));
-        // From the left, columns keep their ids and names whole, as long as the others have some room.
-        let mut room = width.saturating_add(GAP);
-        for (index, (column, word)) in table.column_iter_mut().zip(longest_words).enumerate() {
-            let others = (N - index - 1) as u16 * (6 + GAP);
-            let kept = (word + GAP).min(room.saturating_sub(others).max(1 + GAP));
-            column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(kept)));
-            room = room.saturating_sub(kept);
-        }
-    }
-    Vec::from_iter(table.lines().map(|it| it.trim_end().to_owned()))
 }
 
 /// The first line of a text, cut to fit a column.
@@ -123,38 +89,4 @@ pub fn discard_typed_input() {
 
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_table_fits_the_width_and_loses_nothing() {
-        let message = "Give the database a larger disk 数据库, before the one that it has is full";
-        let row = [
-            "run-CZcmD7eagjhyX0vN",
-            "acme/network-prod",
-            "needs_confirmation (planned)",
-            "5m 2s ago",
-            message,
-        ];
-        let row = row.map(str::to_owned);
-        assert_eq!(super::aligned([row.clone()], None), [row.join("  ")]);
-        let letters = |text: String| {
-            let mut letters = Vec::from_iter(text.chars().filter(|it| *it != ' '));
-            letters.sort_unstable();
-            letters
-        };
-        for width in [60, 80, 100] {
-            let lines = super::aligned([row.clone()], Some(width));
-            assert!(
-                lines.iter().all(|it| it.chars().count() <= width.into()),
-                "{lines:#?}"
-            );
-            assert!(
-                lines[0].starts_with("run-CZcmD7eagjhyX0vN  acme/netw"),
-                "{lines:#?}"
-            );
-            assert_eq!(letters(lines.concat()), letters(row.concat()));
-        }
-    }
 }

@@ -31,7 +31,10 @@ enum Command {
     /// List the rules, with what each last did and when it fires next (the default)
     List(Format),
     /// Show what a rule has done lately
-    Show { name: RuleName },
+    Show {
+        /// The rule's name in the settings
+        name: RuleName,
+    },
     /// Replay stored history through rules that need not be live; nothing is done to any run
     Test {
         /// A settings file, or one with [[rules]] alone. Only its rules are sent to the service

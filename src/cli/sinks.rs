@@ -32,16 +32,29 @@ enum Command {
     Status(Format),
     /// Show a sink and its recent attempts
     #[command(alias = "attempts")]
-    Show { name: SinkName },
+    Show {
+        /// The sink's name in the settings
+        name: SinkName,
+    },
     /// Send a test event
-    Test { name: SinkName },
+    Test {
+        /// The sink's name in the settings
+        name: SinkName,
+    },
     /// Stop sending; the events wait
-    Pause { name: SinkName },
+    Pause {
+        /// The sink's name in the settings
+        name: SinkName,
+    },
     /// Go on sending, and try at once whatever waits for a retry
-    Resume { name: SinkName },
+    Resume {
+        /// The sink's name in the settings
+        name: SinkName,
+    },
     /// List the events that ran out of retries
     #[command(alias = "dead-letters")]
     Dead {
+        /// The sink's name in the settings
         name: SinkName,
         /// Start after this event
         #[arg(long, value_name = "SEQUENCE")]
@@ -51,13 +64,16 @@ enum Command {
     },
     /// Send dead letters again
     Redrive {
+        /// The sink's name in the settings
         name: SinkName,
         /// Only these [default: all]
         sequences: Vec<Cursor>,
     },
     /// Give up on dead letters for good
     Dismiss {
+        /// The sink's name in the settings
         name: SinkName,
+        /// The dead letters, by their sequences
         #[arg(required_unless_present = "all", conflicts_with = "all")]
         sequences: Vec<Cursor>,
         /// Every one of them
@@ -66,6 +82,7 @@ enum Command {
     },
     /// Send the log again
     Replay {
+        /// The sink's name in the settings
         name: SinkName,
         /// The events after this cursor
         #[arg(

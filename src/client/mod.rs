@@ -57,7 +57,7 @@ pub enum Error {
     #[error("RUNBELL_URL: write the service's address, such as https://runbell.example.com")]
     BadUrl,
     #[error(
-        "set RUNBELL_TOKEN to one of the service's tokens, run `runbell login`, or give a GitHub Actions job `id-token: write`"
+        "set RUNBELL_TOKEN to one of the service's tokens, run `runbell login`, or give a GitHub Actions job `id-token: write`; if the service is to run on this machine, start `runbell serve` first"
     )]
     NoToken,
     #[error("RUNBELL_URL: use https, since a job's identity or a sign-in is not sent in the clear")]

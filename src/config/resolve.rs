@@ -281,7 +281,8 @@ fn webhook_secrets(
         None => written,
     };
     let fix = "no webhook secret is set; set this or RUNBELL_WEBHOOK_SECRET to a long random \
-                text (`openssl rand -hex 32`), and give TFE the same as the notification's token";
+                text (`openssl rand -hex 32`), and give TFE the same as the notification's token; \
+                a settings file is read only with --config or RUNBELL_CONFIG";
     require(!written.is_empty(), KEY, fix)?;
     let resolve =
         |(index, secret): (_, Secret)| secret.resolve(&format!("{KEY}[{index}]"), environment);

@@ -112,7 +112,12 @@ fn the_committed_schema_is_the_generated_one_and_the_manual_has_every_key() {
         .to_value();
     let read = |path: &str| fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
     let mut keys = BTreeSet::new();
-    annotate(&mut schema, "", &read("docs/settings.md"), &mut keys);
+    let page = read("docs/settings.md");
+    let table = page
+        .split("\n## ")
+        .find(|it| it.starts_with("Keys"))
+        .unwrap();
+    annotate(&mut schema, "", table, &mut keys);
     schema["title"] = "runbell's settings".into();
     let text = format!("{schema:#}\n");
     if std::env::var_os("UPDATE_GENERATED").is_some() {

@@ -11,6 +11,16 @@ use toml::{Table, Value};
 use super::{Error, file::File};
 
 const PREFIX: &str = "RUNBELL_";
+/// In TOML, a line that is added at the end of a file lands in its last table.
+const TOP_LEVEL: [&str; 7] = [
+    "listen",
+    "hooks_listen",
+    "public_url",
+    "database",
+    "retention",
+    "admin_token_file",
+    "read_only",
+];
 pub const WEBHOOK_SECRET: &str = "RUNBELL_WEBHOOK_SECRET";
 
 /// The process's variables, passed in so that a test or the demo can supply its own.
@@ -84,6 +94,17 @@ pub fn read(path: Option<&Path>, environment: &Environment) -> Result<File, Erro
     serde_path_to_error::deserialize(table).map_err(|error| {
         let key = error.path().to_string();
         let overlaps = |set: &str| key.starts_with(set) || set.starts_with(&key);
+        let is_misplaced = error.inner().message().starts_with("unknown field")
+            && key
+                .rsplit_once('.')
+                .is_some_and(|(_, name)| TOP_LEVEL.contains(&name))
+            && !from_variables.iter().any(|(set, _)| overlaps(set));
+        if is_misplaced {
+            return Error::new(
+                key,
+                "there is no such setting here; move the line above the first [table]",
+            );
+        }
         let place = match from_variables.iter().find(|(set, _)| overlaps(set)) {
             Some((_, name)) => format!("{key} (from {name})"),
             None => key,

@@ -249,7 +249,7 @@ impl Resource {
                 let reference = recorded.reference(&inputs);
                 match self {
                     Self::Run => run::apply(session, planned, &reference).await,
-                    Self::Rollout => rollout::apply(session, planned, &reference).await,
+                    Self::Rollout => rollout::apply(session, planned, &recorded, &reference).await,
                 }
             }
             (None, Some(prior)) if prior.read::<Arguments>()?.destroy => {

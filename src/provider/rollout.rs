@@ -160,10 +160,24 @@ async fn earlier(session: &Session<'_>, reference: &str) -> client::Result<Optio
     Ok(recent.find(|it| it.reference.as_deref() == Some(reference)))
 }
 
-/// Once the earlier one has ended, a new one runs only the workspaces that lack the revision.
-pub async fn apply(session: &mut Session<'_>, planned: &mut Object, reference: &str) -> Result<()> {
-    let mut rollout = match earlier(session, reference).await? {
-        Some(earlier) if !earlier.is_final => with_steps(session, &earlier.id).await?,
+/// After a failure, a new rollout runs only the workspaces that lack the revision.
+pub async fn apply(
+    session: &mut Session<'_>,
+    planned: &mut Object,
+    recorded: &Recorded,
+    reference: &str,
+) -> Result<()> {
+    let recent = recent(session, APPLY_PATIENCE).await?;
+    let newest = (recent.iter()).find(|it| recorded.is_followed_by(it.reference.as_deref()));
+    // An earlier creation with the same inputs may have been destroyed since.
+    let still_stands = |it: &Rollout| {
+        it.state == api::State::Succeeded
+            && !recorded.id.is_empty()
+            && newest.is_some_and(|newest| newest.id == it.id)
+    };
+    let earlier = (recent.iter()).find(|it| it.reference.as_deref() == Some(reference));
+    let mut rollout = match earlier {
+        Some(it) if !it.is_final || still_stands(it) => with_steps(session, &it.id).await?,
         _ => start(session, &request(planned, Kind::Apply, reference)?).await?,
     };
     if planned.read::<Arguments>()?.waits() {
@@ -259,7 +273,8 @@ fn record(state: &mut Object, rollout: &Rollout) {
 }
 
 fn runs(rollout: &Rollout) -> Value {
-    let steps = rollout.steps.iter();
+    // One that was left out has not been applied, and so must never be destroyed.
+    let steps = rollout.steps.iter().filter(|it| !it.left_out);
     let runs = steps.map(|it| (it.workspace.to_string(), it.run.as_ref().into()));
     Value::Entries(runs.collect())
 }

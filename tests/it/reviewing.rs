@@ -266,10 +266,9 @@ async fn a_wait_for_a_decision_ends_at_a_run_ahead_that_comes_to_need_a_person()
         rig.until_waiting(2).await;
         rig.sim.release(ahead).unwrap();
         for wait in &mut waits {
-            wait.finish().await.assert(
-                5,
-                &[&format!("queued behind {ahead}, which waits for a person")],
-            );
+            wait.finish()
+                .await
+                .assert(5, &[&format!("until somebody decides on {ahead}")]);
         }
     }
 }
@@ -293,5 +292,20 @@ async fn bad_waves_are_refused_with_their_cause() {
         (&["--skip", "acme/typo"], "acme/typo is not in the rollout"),
     ] {
         preview(flags).await.assert(2, &[words]);
+    }
+    let steps = "[[steps]]\nworkspace = 'acme/*'\n";
+    for (file, words) in [
+        (
+            format!("waves = {{ sizes = [1], approval = true }}\n{steps}"),
+            "not both",
+        ),
+        (
+            format!("waves.sizes = [1]\n{steps}max_parallel = 2"),
+            "above the first",
+        ),
+        (format!("{steps}after = 'acme/db'"), "in brackets"),
+    ] {
+        std::fs::write(rig.home.path().join("r.toml"), file).unwrap();
+        preview(&["--wave-pause", "1m"]).await.assert(2, &[words]);
     }
 }

@@ -169,6 +169,7 @@ async fn init_writes_private_settings_that_load_with_every_example_switched_on()
             2,
             "did you mean `listen`?",
         ),
+        (format!("{first}public_url = 'x'"), 2, "move the line above"),
         ("tfe.webhook_secrets = 'short'".into(), 0, "with 1 warning"),
     ] {
         fs::write(&path, text).unwrap();

@@ -24,7 +24,7 @@ def a_run_moves_under_an_open_form(page: Page, address: str, posts: list[str]) -
     place = button.bounding_box()
     ask("confirm")
     expect(page.locator("#title")).to_contain_text("applying")
-    expect(page.locator("#moved")).to_contain_text("Things have moved on")
+    expect(page.locator("#held")).to_contain_text("Things have moved on")
     expect(form.get_by_label("Comment")).to_have_value("CHG-1 <b>é")
     expect(form.get_by_label("Comment")).to_be_focused()
     assert button.bounding_box() == place
@@ -48,11 +48,11 @@ def a_run_moves_under_the_pointer(page: Page, address: str) -> None:
     place = button.bounding_box()
     ask("confirm")
     expect(page.locator("#title")).to_contain_text("applying")
-    expect(page.locator("#moved")).not_to_be_empty()
+    expect(page.locator("#held")).not_to_be_empty()
     assert button.bounding_box() == place
     page.mouse.move(0, 0)
     expect(page.locator("summary")).to_have_text(["Cancel the run"])
-    expect(page.locator("#moved")).to_be_empty()
+    expect(page.locator("#held")).to_be_empty()
 
 
 def the_service_is_down_on_submit(page: Page, address: str, posts: list[str]) -> None:
@@ -77,7 +77,7 @@ def a_group_grows_under_its_form(page: Page, address: str) -> None:
     page.mouse.move(0, 0)
     ask("release")
     expect(page.locator("#graph")).to_contain_text("3 waiting")
-    expect(page.locator("#moved")).not_to_be_empty()
+    expect(page.locator("#held")).not_to_be_empty()
     form.get_by_label("Comment").press("Enter")
     expect(page.locator("#notice")).to_have_text("2 runs confirmed.")
     expect(page.locator("#graph")).to_contain_text("1 waiting, 2 succeeded")

@@ -41,7 +41,7 @@ def main() -> None:
         expect(first.locator("#title")).to_contain_text("0 of 2")
         approve(first)
         expect(first.locator("#approvals")).to_contain_text("dev-2")
-        expect(first.locator("#actions")).to_contain_text("You have approved this plan")
+        expect(first.locator("#actions")).to_contain_text("already approved this plan")
 
         second = browser.new_page()
         second.goto(link)

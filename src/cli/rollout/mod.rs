@@ -38,15 +38,20 @@ enum Command {
     List(List),
     /// Show a rollout's steps
     Show {
+        /// The rollout's id
         id: RolloutId,
         /// Print the graph as Mermaid
         #[arg(long)]
         mermaid: bool,
     },
     /// Show the plans that wait, with those that make the same changes grouped
-    Review { id: RolloutId },
+    Review {
+        /// The rollout's id
+        id: RolloutId,
+    },
     /// Confirm every run of a group that `review` has shown
     Approve {
+        /// The rollout's id
         id: RolloutId,
         /// Their ids [default: at a terminal, show each group and ask]
         #[arg(value_name = "GROUP")]
@@ -57,6 +62,7 @@ enum Command {
     },
     /// Start no more steps until it is resumed; those in flight go on
     Pause {
+        /// The rollout's id
         id: RolloutId,
         /// Why
         #[arg(long, short = 'm', value_name = "TEXT")]
@@ -64,6 +70,7 @@ enum Command {
     },
     /// Start no more steps, and cancel those in flight
     Cancel {
+        /// The rollout's id
         id: RolloutId,
         /// Why
         #[arg(long, short = 'm', value_name = "TEXT")]
@@ -71,6 +78,7 @@ enum Command {
     },
     /// End a pause or start the next wave; otherwise repeat the steps that have not succeeded
     Resume {
+        /// The rollout's id
         id: RolloutId,
         /// Take this run, which somebody started in TFE, as its workspace's step; may be repeated
         #[arg(long, value_name = "RUN", value_parser = run_id)]
@@ -78,7 +86,7 @@ enum Command {
         /// Leave this workspace or pattern out; what depends on it goes ahead
         #[arg(long, value_delimiter = ',', value_name = "WORKSPACE")]
         skip: Vec<WorkspacePattern>,
-        /// Start this wave, and refuse if another is next
+        /// Start this wave, as its approval; it is refused if another is next
         #[arg(long, value_name = "N")]
         wave: Option<u32>,
         #[command(flatten)]

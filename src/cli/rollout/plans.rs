@@ -133,9 +133,7 @@ pub async fn approve(
     {
         describe(group, false).iter().for_each(progress);
     }
-    if runs.is_empty() {
-        progress("Nothing was confirmed.");
-    }
+    anyhow::ensure!(!runs.is_empty(), "nothing was confirmed");
     Ok(bulk::act(client, &runs, Action::Confirm, comment, json).await)
 }
 

@@ -4,7 +4,10 @@ use std::io;
 
 use crate::{
     api::{Hold, Rollout, RolloutStep, State, StepState},
-    cli::output::{self, line},
+    cli::{
+        output::{self, line},
+        wait,
+    },
 };
 
 pub fn standing(step: &RolloutStep) -> String {
@@ -66,9 +69,7 @@ pub fn advice(rollout: &Rollout) -> Option<String> {
         (Some(Hold { detail, .. }), _) => {
             format!("{detail}; `runbell rollout resume {id}` ends the pause.")
         }
-        (_, Some(run)) => {
-            format!("Nothing moves until somebody decides on {run}; see `runbell show {run}`.")
-        }
+        (_, Some(run)) => wait::blocked_by(run),
         _ if matches!(rollout.state, State::Failed | State::Canceled) => format!(
             "`runbell rollout resume {id}` repeats what has not succeeded, and --skip leaves a workspace out."
         ),

@@ -38,7 +38,7 @@ pub struct Start {
     /// Wait this long between two waves
     #[arg(long, value_name = "DURATION", conflicts_with = "wave_approval")]
     wave_pause: Option<Span>,
-    /// Start each further wave only after `runbell rollout resume`
+    /// Start each further wave only after `runbell rollout resume --wave`
     #[arg(long)]
     wave_approval: bool,
     /// Leave this workspace or pattern out; what depends on it goes ahead
@@ -67,7 +67,8 @@ pub async fn start(client: &Client, kind: Kind, args: Start, json: bool) -> anyh
     if args.wave_pause.is_some() || args.wave_approval {
         let fix = "there are no waves; give --waves, or [waves] in the file";
         let waves = request.waves.as_mut().ok_or(Usage(fix.to_owned()))?;
-        (waves.pause, waves.approval) = (args.wave_pause, args.wave_approval);
+        // A pause must not quietly take the place of the file's approval; the service refuses both.
+        (waves.pause, waves.approval) = (args.wave_pause, waves.approval || args.wave_approval);
     }
     if kind == Kind::Destroy && !args.auto_approve {
         // The file's `auto` was written with applies in mind.
@@ -109,11 +110,13 @@ fn read(path: &Path) -> anyhow::Result<RolloutRequest> {
         .into());
     }
     let fault = |error: serde_path_to_error::Error<toml::de::Error>| {
-        Usage(format!(
-            "{file}: {}: {}",
-            error.path(),
-            error.inner().message()
-        ))
+        let cause = match error.inner().message() {
+            it if it.ends_with("expected a sequence") => {
+                "write a list in brackets, as in [\"a\"], and each step as [[steps]]"
+            }
+            it => it,
+        };
+        Usage(format!("{file}: {}: {cause}", error.path()))
     };
     Ok(serde_path_to_error::deserialize(table).map_err(fault)?)
 }

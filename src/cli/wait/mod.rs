@@ -19,7 +19,7 @@ use super::{
     show::standing,
     target::{Target, target},
 };
-use crate::api::{CommitSha, Goal, Organization, Run, Span, Until};
+use crate::api::{CommitSha, Goal, Organization, Run, RunId, Span, Until};
 
 /// Short enough for a proxy that cuts a connection after a minute of silence.
 pub const ONE_REQUEST: Duration = Duration::from_secs(30);
@@ -111,6 +111,10 @@ impl Limit {
     pub fn for_a_first_look(self) -> Self {
         Self(self.0.map(|end| end.max(Instant::now() + FIRST_LOOK)))
     }
+}
+
+pub fn blocked_by(run: &RunId) -> String {
+    format!("Nothing moves until somebody decides on {run}; see `runbell show {run}`.")
 }
 
 fn timed_out(what: impl std::fmt::Display, goal: impl ToString) -> Exit {

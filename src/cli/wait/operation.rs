@@ -39,6 +39,10 @@ pub async fn wait(client: &Client, mut operation: Operation, how: How) -> anyhow
         None => timed_out(&operation.id, how.until),
     };
 
+    operation
+        .blocked_by
+        .iter()
+        .for_each(|run| progress(super::blocked_by(run)));
     let has_shown_plan = follower.asked_at.is_some();
     let is_worth_explaining = operation.reason == Some(Reason::RunErrored)
         || (exit == Exit::Success

@@ -37,9 +37,17 @@ pub async fn wait(
     }
     let _ = render::table(&rollout);
     if rollout.kind == Kind::Plan && rollout.is_final {
-        match plans::read(client, &rollout.id).await {
-            Ok(plans) => _ = output::line("").and_then(|()| plans::print(&plans, false)),
-            Err(error) => progress(format_args!("warning: cannot sum up the plans: {error}")),
+        match limit
+            .for_a_first_look()
+            .bound(plans::read(client, &rollout.id))
+            .await
+        {
+            Some(Ok(plans)) => _ = output::line("").and_then(|()| plans::print(&plans, false)),
+            Some(Err(error)) => progress(format_args!("warning: cannot sum up the plans: {error}")),
+            None => progress(format_args!(
+                "`runbell rollout review {}` sums up the plans.",
+                rollout.id
+            )),
         }
     }
     let _ = render::conclusion(&rollout);

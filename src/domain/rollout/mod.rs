@@ -156,8 +156,8 @@ impl Progress {
         }
     }
 
-    /// Whether the steps that depend on it may start.
-    pub fn is_done(&self) -> bool {
+    /// Whether it will never run again.
+    fn is_done(&self) -> bool {
         self.state == StepState::Succeeded || self.is_left_out
     }
 
@@ -289,6 +289,7 @@ impl Rollout {
         {
             step.progress = Progress::default();
         }
+        self.rewind_waves();
     }
 
     /// The step whose result `run` can be, or why it can be none's.

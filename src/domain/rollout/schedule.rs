@@ -19,24 +19,47 @@ impl Rollout {
     fn skip_hopeless_steps(&mut self) {
         let (cancellation, halt) = (self.head.cancellation.as_ref(), self.halt());
         let canceled = cancellation.map(|it| format!("{} canceled the rollout", it.by));
-        for index in 0..self.steps.len() {
-            let Some((earlier, [step, ..])) = self.steps.split_at_mut_checked(index) else {
-                break;
-            };
-            if step.progress.state != StepState::Pending {
-                continue;
+        // For each step so far: why its dependents cannot run.
+        let mut causes = Vec::<Option<String>>::with_capacity(self.steps.len());
+        for Step {
+            place,
+            waits_for,
+            progress,
+            ..
+        } in &mut self.steps
+        {
+            let inherited = || waits_for.iter().find_map(|it| causes.get(*it)?.clone());
+            if progress.state == StepState::Pending
+                && let Some(why) = canceled.clone().or_else(inherited).or_else(|| halt.clone())
+            {
+                progress.end(StepState::Skipped, why);
             }
-            let mut needed = step.waits_for.iter().filter_map(|it| earlier.get(*it));
-            let blocker = needed.find(|it| it.progress.did_not_succeed());
             // A step that never ran passes on the cause, and takes no blame.
-            let cause = blocker.and_then(|it| match it.progress.state {
-                StepState::Skipped => it.progress.detail.clone(),
-                _ => Some(format!("{} did not succeed", it.place.workspace)),
-            });
-            if let Some(why) = canceled.clone().or(cause).or_else(|| halt.clone()) {
-                step.progress.end(StepState::Skipped, why);
-            }
+            let cause = match progress.state {
+                _ if progress.is_left_out => inherited(),
+                StepState::Skipped => progress.detail.clone(),
+                StepState::Failed | StepState::Canceled => {
+                    Some(format!("{} did not succeed", place.workspace))
+                }
+                _ => None,
+            };
+            causes.push(cause);
         }
+    }
+
+    /// For each step, whether its dependents may start. The order holds through one that is left out.
+    pub fn cleared_steps(&self) -> Vec<bool> {
+        self.steps.iter().fold(Vec::new(), |mut cleared, step| {
+            let follows = || {
+                step.waits_for
+                    .iter()
+                    .all(|it| cleared.get(*it) == Some(&true))
+            };
+            let is_cleared = step.progress.state == StepState::Succeeded
+                || (step.progress.is_left_out && follows());
+            cleared.push(is_cleared);
+            cleared
+        })
     }
 
     /// Why failures forbid any further start.
@@ -64,12 +87,14 @@ impl Rollout {
             Some(_) => 0,
             None => (self.head.max_parallel as usize).saturating_sub(in_flight),
         };
-        let is_done =
-            |index: &usize| (self.steps.get(*index)).is_some_and(|it| it.progress.is_done());
+        let cleared = self.cleared_steps();
         let is_ready = move |step: &Step| {
             step.progress.state == StepState::Pending
                 && self.head.waves.iter().all(|waves| waves.admits(step))
-                && step.waits_for.iter().all(is_done)
+                && step
+                    .waits_for
+                    .iter()
+                    .all(|it| cleared.get(*it) == Some(&true))
         };
         let steps = self.steps.iter().enumerate();
         let ready = steps.filter(move |(_, step)| is_ready(step));

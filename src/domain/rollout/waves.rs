@@ -101,6 +101,18 @@ impl Head {
 }
 
 impl Rollout {
+    /// Steps that are repeated keep to their waves, and to the approvals between those.
+    pub(super) fn rewind_waves(&mut self) {
+        let pending = self
+            .steps
+            .iter()
+            .filter(|it| it.progress.state == StepState::Pending);
+        if let Some(waves) = &mut self.head.waves {
+            waves.open = pending.map(|it| it.wave).fold(waves.open, u32::min);
+            waves.next = None;
+        }
+    }
+
     /// Notes when the open waves have ended, and opens the next once its pause is over.
     pub(super) fn advance_waves(&mut self, now: Timestamp) {
         let Some(waves) = &mut self.head.waves else {

@@ -172,7 +172,7 @@ impl Page {
             main #main data-source=(self.source) data-subject=[&self.subject] data-rest=(self.rest_seconds) {
                 div #notice data-live { @if let Some(notice) = &visitor.notice { (notice.unless_outdated(&self.stamp)) } }
                 (content)
-                div #moved aria-live="polite" {}
+                div #held aria-live="polite" {}
             }
             script type="module" src="/assets/app.js" {}
         };

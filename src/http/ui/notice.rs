@@ -32,15 +32,17 @@ pub struct Notice {
     stamp: String,
     /// Another site of the same domain can set cookies, but cannot know this.
     key: String,
+    /// The name of the form's field whose text is kept.
+    field: String,
     #[serde(skip)]
-    pub comment: String,
+    typed: String,
 }
 
 pub enum Outcome {
     Done,
     Told(String),
-    /// With the comment that was typed.
-    Refused(Failure, Option<String>),
+    /// With a field's name, and what was typed into it.
+    Refused(Failure, &'static str, Option<String>),
 }
 
 impl Notice {
@@ -49,9 +51,13 @@ impl Notice {
         let notice: Self = serde_json::from_slice(&read(NOTICE)?).ok()?;
         let comment = read(COMMENT).and_then(|it| String::from_utf8(it).ok());
         (notice.key == session.notice_key()).then(|| Self {
-            comment: comment.unwrap_or_default(),
+            typed: comment.unwrap_or_default(),
             ..notice
         })
+    }
+
+    pub fn typed_into(&self, field: &str) -> Option<&str> {
+        (self.field == field).then_some(&self.typed)
     }
 
     pub fn unless_outdated(&self, stamp: &str) -> Markup {
@@ -59,7 +65,7 @@ impl Notice {
             @if self.stamp == stamp {
                 div.notice.(if self.is_refusal { Tone::Bad } else { Tone::Good }) role="alert" {
                     p { (prose(&self.text)) }
-                    @if !self.comment.is_empty() { blockquote.text { "Your comment: " (self.comment) } }
+                    @if !self.typed.is_empty() { blockquote.text { "You wrote: " (self.typed) } }
                 }
             }
         }
@@ -68,16 +74,19 @@ impl Notice {
 
 impl Outcome {
     pub fn of<T>(result: crate::runtime::Result<T>, comment: Option<String>) -> Self {
-        result.map_or_else(|error| Self::Refused(error.into(), comment), |_| Self::Done)
+        result.map_or_else(
+            |error| Self::Refused(error.into(), "comment", comment),
+            |_| Self::Done,
+        )
     }
 
     /// Sends the visitor back to the page. Success removes any earlier notice there.
     pub fn redirect(self, visitor: &Visitor, path: &str, stamp: String) -> Response {
-        let (text, failure, comment) = match self {
-            Self::Done => (None, None, None),
-            Self::Told(text) => (Some(text), None, None),
-            Self::Refused(failure, comment) => {
-                (Some(failure.detail.clone()), Some(failure), comment)
+        let (text, failure, field, comment) = match self {
+            Self::Done => (None, None, "", None),
+            Self::Told(text) => (Some(text), None, "", None),
+            Self::Refused(failure, field, typed) => {
+                (Some(failure.detail.clone()), Some(failure), field, typed)
             }
         };
         let notice = text.and_then(|text| {
@@ -86,7 +95,8 @@ impl Outcome {
                 text: cut(&text, MAX_TEXT_LENGTH),
                 stamp,
                 key: visitor.session.notice_key(),
-                comment: String::new(),
+                field: field.to_owned(),
+                typed: String::new(),
             };
             serde_json::to_string(&notice).ok()
         });

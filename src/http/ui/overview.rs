@@ -122,7 +122,7 @@ pub async fn page(
 
 fn tiles(it: &Overview) -> Markup {
     let tiles = [
-        ("waiting", "waiting", it.waiting.total, Tone::Ask),
+        ("yours", "waiting", it.waiting.total, Tone::Ask),
         ("stuck", "stuck", it.stuck.total, Tone::Bad),
         ("failed", "failed", it.failed.total, Tone::Bad),
         ("at-work", "at work", it.at_work.total, Tone::Busy),

@@ -185,13 +185,19 @@ pub fn text(value: Option<impl ToString>) -> String {
     value.map(|it| it.to_string()).unwrap_or_default()
 }
 
+/// Unless the message names them already, as in "apply by ci".
+fn author(run: &Run) -> Option<&String> {
+    let message = run.written_message().unwrap_or_default();
+    (run.created_by.as_ref()).filter(|name| !message.ends_with(&format!(" by {name}")))
+}
+
 pub fn run_rows(runs: &[Run]) -> Markup {
     html! {
         ul.rows {
             @for run in runs {
                 li { a.row href={ "/runs/" (run.id) } {
                     strong { (run.workspace) }
-                    span.what { bdi { (headline(run.written_message().unwrap_or_default(), 120)) } @if let Some(name) = &run.created_by { " · " bdi { (name) } } (super::approvals::approvers(run)) }
+                    span.what { bdi { (headline(run.written_message().unwrap_or_default(), 120)) } @if let Some(name) = author(run) { " · " bdi { (name) } } (super::approvals::approvers(run)) }
                     span.badges { (badges(run)) }
                     (ago(run.updated_at))
                 } }
@@ -241,11 +247,10 @@ impl Question<'_> {
 
 /// It has the text of a form that was just refused.
 pub fn comment_field(visitor: &Visitor, is_required: bool) -> Markup {
-    let kept = visitor.notice.as_ref().map(|it| &it.comment);
     html! {
         label {
             @if is_required { "Reason" } @else { "Comment (optional)" }
-            input name="comment" value=[kept] maxlength=(MAX_COMMENT_LENGTH) required[is_required];
+            input name="comment" value=[visitor.typed_into("comment")] maxlength=(MAX_COMMENT_LENGTH) required[is_required];
         }
     }
 }

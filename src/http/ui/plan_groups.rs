@@ -141,7 +141,7 @@ pub async fn approve(
                 "{text}; {refused} refused, such as {run}: {}",
                 failure.detail
             );
-            Outcome::Refused(failure, comment)
+            Outcome::Refused(failure, "comment", comment)
         }
     })
 }

@@ -1,6 +1,6 @@
 //! One rollout: first what needs a person, then its graph, then every step.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use axum::extract::State;
 use maud::{Markup, html};
@@ -21,7 +21,9 @@ use super::{
     session::{Posted, Visitor},
 };
 use crate::{
-    api::{Hold, Kind, Resume, Rollout, RolloutId, RolloutStep, StepState, text::counted},
+    api::{
+        Hold, Kind, PlanGroups, Resume, Rollout, RolloutId, RolloutStep, StepState, text::counted,
+    },
     domain::access::{
         Scope, authorize,
         rights::{Operate, Read},
@@ -54,6 +56,8 @@ pub struct Click {
     action: Verb,
     comment: Option<String>,
     wave: Option<u32>,
+    /// The stamp of the page that had the form.
+    seen: Option<String>,
     /// Separated by spaces or commas.
     #[serde(default)]
     skip: String,
@@ -77,7 +81,10 @@ pub async fn act(
     Posted(visitor, click): Posted<Click>,
 ) -> Answer {
     let outcome = carry_out(&app, &visitor, &id, &click).await;
-    let outcome = outcome.unwrap_or_else(|error| Outcome::Refused(error.into(), click.comment));
+    let outcome = outcome.unwrap_or_else(|error| match click.action {
+        Verb::Resume => Outcome::Refused(error.into(), "skip", Some(click.skip)),
+        _ => Outcome::Refused(error.into(), "comment", click.comment),
+    });
     let rollout = app
         .services
         .rollouts
@@ -106,6 +113,14 @@ async fn carry_out(
                 .await
         }
         Verb::Resume => {
+            // Ending a pause and repeating failed steps are the same request.
+            let now = stamp(&rollouts.get(&visitor.permit(Read)?, id).await?);
+            if click.seen.as_ref().is_some_and(|seen| *seen != now) {
+                return Err(Error::Conflict(
+                    "the rollout has moved on since you opened that form, so nothing was done"
+                        .to_owned(),
+                ));
+            }
             let skip = click.skip.split([' ', ',']).filter(|it| !it.is_empty());
             let skip = skip.map(str::parse).collect::<Result<_, _>>();
             let resume = Resume {
@@ -181,8 +196,8 @@ pub async fn page(
         div #why data-live { @if let Some(why) = why(&it) { p.notice.ask { (prose(&why)) } } }
         div.actions #actions data-live { (buttons(&visitor, &it, &path)) }
         div.stack {
+            div #notable data-live { (notable(&it, &plans, &path)) }
             div.stack #plans data-live { (plan_groups::cards(&app, &visitor, &it, &plans, &path)) }
-            div #notable data-live { (notable(&it, &path)) }
             (panel("graph", html! { "Progress" span.count { (it.tally()) } }, html! { (progress(&it)) (graph(&it, &groups)) }))
             div.title.within #all { h2 { "Steps" } (search.form(&format!("{path}#all"), states)) }
             section.card #steps data-live aria-label="Steps" {
@@ -251,7 +266,8 @@ fn buttons(visitor: &Visitor, it: &Rollout, path: &str) -> Markup {
     let resume = |label: &str, warning: &str, wave: Option<u32>| {
         let fields = html! {
             @if let Some(wave) = wave { input type="hidden" name="wave" value=(wave); }
-            label { "Workspaces to leave out (optional)" input name="skip" placeholder="acme/db, acme/legacy-*"; }
+            input type="hidden" name="seen" value=(stamp(it));
+            label { "Workspaces to leave out (optional)" input name="skip" value=[visitor.typed_into("skip")] placeholder="acme/db, acme/legacy-*"; }
         };
         let tone = if it.kind == Kind::Destroy {
             Tone::Bad
@@ -282,7 +298,7 @@ fn buttons(visitor: &Visitor, it: &Rollout, path: &str) -> Markup {
             },
             Some(_) => (resume("Resume", "Further steps start again.", None)),
             None => @if repeated > 0 && !(is_live && is_canceled) {
-                (resume("Resume", &format!("This will {} the {} whose steps failed, were canceled or were skipped.", it.kind, counted(repeated, "workspace")), None))
+                (resume(if is_live { "Retry the failed steps" } else { "Resume" }, &format!("This will {} the {} whose steps failed, were canceled or were skipped.", it.kind, counted(repeated, "workspace")), None))
             },
         }
         @if is_live && !is_canceled {
@@ -294,13 +310,22 @@ fn buttons(visitor: &Visitor, it: &Rollout, path: &str) -> Markup {
     }
 }
 
-fn notable(it: &Rollout, path: &str) -> Markup {
+/// Without the steps that are in a group of plans.
+fn notable(it: &Rollout, plans: &PlanGroups, path: &str) -> Markup {
     let with = |state| it.steps.iter().filter(move |step| step.state == state);
     let blocked = it.steps.iter().filter(|step| step.blocked_by.is_some());
     let steps = with(StepState::Failed)
         .chain(with(StepState::Canceled))
         .chain(blocked);
-    let steps = Vec::from_iter(steps.chain(with(StepState::Waiting)));
+    let grouped = HashSet::<_>::from_iter(
+        plans
+            .groups
+            .iter()
+            .flat_map(|it| &it.runs)
+            .map(|it| &it.workspace),
+    );
+    let waiting = with(StepState::Waiting).filter(|step| !grouped.contains(&step.workspace));
+    let steps = Vec::from_iter(steps.chain(waiting));
     html! {
         @if !steps.is_empty() {
             section.card {

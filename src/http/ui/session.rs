@@ -68,6 +68,11 @@ impl Visitor {
         Ok(authorize(&self.principal, right)?)
     }
 
+    /// In the form that was just refused.
+    pub fn typed_into(&self, field: &str) -> Option<&str> {
+        self.notice.as_ref()?.typed_into(field)
+    }
+
     /// Every form that changes something needs it.
     pub fn form_key(&self) -> Markup {
         html! { input type="hidden" name="key" value=(self.session.form_key()); }

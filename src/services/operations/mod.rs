@@ -270,12 +270,12 @@ async fn describe(
             .await?
             .remove(workspace);
     }
-    if let Some(run) = &described.blocked_by {
-        described.detail = Some(queue::behind(run));
-    } else if operation.is_in_line() {
-        let ahead = queue::who_is_ahead(reader, workspace, Some(&operation.id)).await?;
-        described.detail = ahead.or(described.detail);
-    }
+    let ahead = match operation.is_in_line() {
+        true => queue::who_is_ahead(reader, workspace, Some(&operation.id)).await?,
+        false => None,
+    };
+    let behind = described.blocked_by.as_ref().map(queue::behind);
+    described.detail = ahead.or(behind).or(described.detail);
     Ok(described)
 }
 

@@ -58,6 +58,8 @@ pub struct Rollouts {
     operations: Arc<Operations>,
     reports: Arc<Reports>,
     shapes: plans::Cache,
+    /// When TFE last gave the names of a rollout's workspaces, and whether with their labels.
+    names_checked: Cache<(RolloutId, bool), Instant>,
     /// Requests are resolved one at a time, off the async threads.
     resolving: Arc<Semaphore>,
     /// As this process last committed them, so that a move reads only the steps that have changed.
@@ -73,6 +75,7 @@ impl Rollouts {
             operations,
             reports,
             shapes: Cache::new(plans::MAX_CACHED),
+            names_checked: Cache::new(MAX_COPIES),
             resolving: Arc::new(Semaphore::new(1)),
             copies: Cache::new(MAX_COPIES),
         }
@@ -224,15 +227,15 @@ impl Rollouts {
         let steps = rollout.steps.iter().zip(&mut described.steps);
         for (step, shown) in steps.filter(|it| is_queued(it.0)) {
             shown.blocked_by = blockers.remove(&step.place.id);
-            let ahead = match (&shown.blocked_by, &shown.run) {
-                (Some(run), _) => Some(queue::behind(run)),
-                (None, None) => {
+            let ahead = match shown.run {
+                None => {
                     queue::who_is_ahead(&mut reader, &step.place.id, shown.operation.as_ref())
                         .await?
                 }
-                (None, Some(_)) => None,
+                Some(_) => None,
             };
-            shown.detail = ahead.or(shown.detail.take());
+            let behind = shown.blocked_by.as_ref().map(queue::behind);
+            shown.detail = ahead.or(behind).or(shown.detail.take());
         }
         let is_at_work = |it: &api::RolloutStep| match it.state {
             api::StepState::Queued => it.blocked_by.is_none(),

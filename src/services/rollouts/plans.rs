@@ -26,6 +26,8 @@ const MAX_GROUPS: usize = 100;
 const MAX_DESTROYED: usize = 100;
 const MAX_RESOURCES: usize = 40;
 const READS_AT_ONCE: usize = 4;
+/// An open page asks every few seconds, and checking the names can take a list of the organization.
+const NAMES_HOLD_FOR: Duration = Duration::from_secs(30);
 const READ_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
 /// A finished plan never changes. One that could not be read has the time of that try.
@@ -63,7 +65,9 @@ impl Rollouts {
             self.runs_to_group(principal, id).await?,
             Instant::now() + patience,
         );
-        let shapes = Vec::from_iter(runs.iter().map(|run| self.shape(run, deadline)));
+        // Plans that cannot be read must not keep the others from their first try.
+        let may_retry = runs.iter().all(|run| self.shapes.contains_key(&run.id));
+        let shapes = Vec::from_iter(runs.iter().map(|run| self.shape(run, deadline, may_retry)));
         let shapes: Vec<_> = stream::iter(shapes)
             .buffered(READS_AT_ONCE)
             .try_collect()
@@ -92,7 +96,12 @@ impl Rollouts {
 
     async fn runs_to_group(&self, principal: &Permit<Read>, id: &RolloutId) -> Result<Vec<Run>> {
         // Resources are the workspace's own data, so they go by the name that TFE gives it now.
-        self.require_sight_of(principal, id).await?;
+        let check = (id.clone(), principal.goes_by_labels());
+        let is_recent = |at: Instant| at.elapsed() < NAMES_HOLD_FOR;
+        if principal.is_limited() && !self.names_checked.get(&check).is_some_and(is_recent) {
+            self.require_sight_of(principal, id).await?;
+            self.names_checked.insert(check, Instant::now());
+        }
         let _turn = self.operations.large_reads.acquire().await;
         let rollout = self.visible_rollout(principal, id).await?;
         let is_plan = rollout.head.kind == Kind::Plan;
@@ -112,10 +121,10 @@ impl Rollouts {
         Ok(runs)
     }
 
-    async fn shape(&self, run: &Run, deadline: Instant) -> Result<Option<Shape>> {
+    async fn shape(&self, run: &Run, deadline: Instant, may_retry: bool) -> Result<Option<Shape>> {
         let cached = self.shapes.get(&run.id);
         let holds = |(shape, at): &(Shape, Instant)| {
-            *shape != Shape::Unknown || at.elapsed() < READ_AGAIN_AFTER
+            *shape != Shape::Unknown || !may_retry || at.elapsed() < READ_AGAIN_AFTER
         };
         if cached.as_ref().is_some_and(holds) || Instant::now() >= deadline {
             return Ok(cached.map(|it| it.0));

@@ -142,10 +142,21 @@ fn go_on(rollout: &mut Rollout, principal: &Principal, resume: &api::Resume) -> 
         rollout.head.hold().map(api::Hold::from),
     );
     let next_wave = hold.as_ref().and_then(|it| it.wave);
-    if let Some(wave) = resume.wave.filter(|it| Some(*it) != next_wave) {
-        return Err(Error::Conflict(format!(
-            "wave {wave} of {id} is not waiting to start"
-        )));
+    // Or a second click on "Resume" could approve a wave that nobody has seen.
+    let needs_wave = hold
+        .as_ref()
+        .is_some_and(|it| it.reason == api::HoldReason::Approval);
+    if resume.wave != next_wave && (needs_wave || resume.wave.is_some()) {
+        return Err(Error::Conflict(match (hold, next_wave) {
+            (Some(hold), Some(next)) => format!(
+                "{}; start it with `runbell rollout resume {id} --wave {next}`",
+                hold.detail
+            ),
+            (Some(hold), None) => format!("{}; first resume it with no wave", hold.detail),
+            (None, _) => {
+                format!("no wave of {id} is waiting to start; `runbell show {id}` has its steps")
+            }
+        }));
     }
     let has_requests = !resume.adopt.is_empty() || !resume.skip.is_empty();
     let mut done = match hold {
@@ -167,7 +178,7 @@ fn go_on(rollout: &mut Rollout, principal: &Principal, resume: &api::Resume) -> 
         None => {
             let state = rollout.head.state;
             return Err(Error::Conflict(format!(
-                "{id} has no step to repeat: it is `{state}`"
+                "{id} has no step to repeat: it is `{state}`; `runbell show {id}` says what each step waits for"
             )));
         }
     };
@@ -247,10 +258,10 @@ async fn adopt_runs(
             adopted.push((run, step.waits_for.clone()));
         }
     }
+    let cleared = rollout.cleared_steps();
     for (run, waits_for) in adopted {
-        for earlier in waits_for
-            .iter()
-            .filter_map(|index| rollout.steps.get(*index))
+        for (index, earlier) in
+            (waits_for.iter()).filter_map(|it| Some((*it, rollout.steps.get(*it)?)))
         {
             let has_ended = |it: &Run| {
                 matches!(it.phase, Phase::Applied | Phase::PlanFinished)
@@ -260,7 +271,7 @@ async fn adopt_runs(
                 Some(id) => work.run(id).await?,
                 None => None,
             };
-            if !theirs.map_or(earlier.progress.is_done(), has_ended) {
+            if !theirs.map_or(cleared.get(index) == Some(&true), has_ended) {
                 let why = format!(
                     "began before {} had succeeded, which it has to follow",
                     earlier.place.workspace

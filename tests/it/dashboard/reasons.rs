@@ -85,6 +85,27 @@ async fn the_overview_begins_with_what_waits_for_the_visitor() {
         .page(&format!("/rollouts/{rollout}"))
         .await;
     assert!(section(&page, "steps").contains("acme/app-2 wave 2 waits for an approval"));
+
+    let (admin, path) = (rig.sign_in(ADMIN).await, format!("/rollouts/{rollout}"));
+    let mistyped = [("action", "resume"), ("wave", "2"), ("skip", "acme/ap-2")];
+    assert!(
+        admin
+            .refusal_of(&path, &mistyped)
+            .await
+            .unwrap()
+            .contains("You wrote: acme/ap-2")
+    );
+    let stale = [("action", "resume"), ("wave", "2"), ("seen", "paused")];
+    assert!(
+        admin
+            .refusal_of(&path, &stale)
+            .await
+            .unwrap()
+            .contains("has moved on")
+    );
+    rig.command(&["status"])
+        .await
+        .assert(0, &["--wave 2`", &rollout]);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ under_both!(
     outputs_flow_down_a_chain_and_destruction_goes_up,
     fifty_at_once_get_one_run_each,
     a_rollout_is_one_resource,
+    a_step_that_somebody_left_out_is_neither_applied_nor_destroyed,
     the_data_source_starts_nothing,
 );
 
@@ -184,4 +185,26 @@ async fn the_data_source_starts_nothing(program: &'static str) {
     assert_eq!(read["current_run"]["run_id"], waiting.to_string());
     assert_eq!(read["outputs"]["value"], json!({"port": 443}));
     assert_eq!(root.rig.posts_to("/runs"), 0);
+}
+
+async fn a_step_that_somebody_left_out_is_neither_applied_nor_destroyed(program: &'static str) {
+    let root = Root::start(program).await;
+    root.rig.script("acme/db", RunSpec::default());
+    let block = |triggers: u32| {
+        let steps = "steps = [{ workspace = \"acme/*\" }]\nwaves = { sizes = [1] }";
+        format!(
+            "resource \"runbell_rollout\" \"all\" {{\nauto_approve = true\ndestroy = true\ntriggers = {triggers}\n{steps}\n}}"
+        )
+    };
+    root.write(&block(1)).succeed(&["apply"]).await;
+    root.rig.script(WEB, failing(Failure::Apply));
+    root.write(&block(2)).fail(&["apply"]).await;
+    let failed = root.rig.get("/v1/rollouts").await["rollouts"][0]["id"].take();
+    let resume = ["rollout", "resume", failed.as_str().unwrap(), "--skip", WEB];
+    printed(0, root.rig.command(&resume).await);
+
+    let runs = root.runs();
+    root.succeed(&["apply"]).await;
+    assert_says(&root.fail(&["destroy"]).await, &["They are acme/web"]);
+    assert_eq!(root.runs(), runs);
 }

@@ -187,6 +187,9 @@ async fn every_command_flag_and_exit_code_is_still_there() {
                 "Exit codes:" => drop(facts.insert(format!("exit {entry}"))),
                 _ if name.starts_with(['-', '<']) || heading == "Arguments:" => {
                     facts.extend(name.split(", ").map(|form| format!("{command} {form}")));
+                    // An argument that has become optional is still taken.
+                    let optional = name.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+                    facts.extend(optional.map(|it| format!("{command} <{it}>")));
                 }
                 _ => {}
             }

@@ -74,7 +74,9 @@ async fn a_wave_is_approved_once_by_somebody_who_may_and_not_by_ending_a_pause()
         steer(&rig, ADMIN, &id, "resume", json!({})).await.status,
         202
     );
-    let refused = steer(&rig, "operator-token", &id, "resume", json!({})).await;
+    let again = steer(&rig, ADMIN, &id, "resume", json!({})).await;
+    again.assert_problem(409, "--wave 2");
+    let refused = steer(&rig, "operator-token", &id, "resume", json!({"wave": 2})).await;
     refused.assert_problem(403, "`approve`");
     sleep(Duration::from_hours(1)).await;
     assert_eq!(rig.sim.runs().len(), 1);
@@ -87,7 +89,7 @@ async fn a_wave_is_approved_once_by_somebody_who_may_and_not_by_ending_a_pause()
     );
     until(&rig, &id, "/hold/wave", 3).await;
     let late = steer(&rig, ADMIN, &id, "resume", json!({"wave": 2})).await;
-    late.assert_problem(409, "wave 2 of");
+    late.assert_problem(409, "wave 3 waits");
     assert_eq!(rig.sim.runs().len(), 3);
     steer(&rig, ADMIN, &id, "cancel", json!({})).await;
     let ended = until(&rig, &id, "/state", "canceled").await;
@@ -155,4 +157,53 @@ async fn a_pause_lets_the_steps_in_flight_end_and_resuming_repeats_no_failure() 
         entries[2]["detail"],
         "ended the pause, and left out acme/app-7"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_order_holds_through_a_step_that_is_left_out() {
+    let rig = Rig::start(&[]).await;
+    for name in ["network", "cluster", "app"] {
+        rig.sim.add_workspace("acme", name);
+    }
+    rig.sim.script_next(
+        "acme/network",
+        failing(Failure::Apply).hold_at(Status::Applying),
+    );
+    let steps = json!([
+        {"workspace": "acme/network"},
+        {"workspace": "acme/cluster", "after": ["acme/network"]},
+        {"workspace": "acme/app", "after": ["acme/cluster"]},
+    ]);
+    let request = json!({"confirm": "auto", "skip": ["acme/cluster"], "steps": steps});
+    let id = rig.start_rollout(ADMIN, request).await;
+    let run = rig
+        .until_tfe_run("acme/network", 0, |it| it.status() == Status::Applying)
+        .await;
+    sleep(Duration::from_mins(1)).await;
+    rig.sim.release(run.id).unwrap();
+    let failed = until(&rig, &id, "/state", "failed").await;
+    assert_eq!(failed["steps"][2]["detail"], "acme/network did not succeed");
+    steer(&rig, ADMIN, &id, "resume", json!({})).await;
+    until(&rig, &id, "/state", "succeeded").await;
+    let runs = rig.sim.runs();
+    assert!(runs.len() == 3 && runs[1].ended_at().unwrap() <= runs[2].created_at);
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeated_steps_keep_to_their_waves_and_approvals() {
+    let rig = Rig::start(&[]).await;
+    rig.sim.add_workspace("acme", "app-0");
+    for workspace in ["acme/app-1", "acme/app-2"] {
+        rig.sim.script_next(workspace, failing(Failure::Apply));
+    }
+    let waves = json!({"sizes": [1, 1], "approval": true});
+    let id = roll_out(&rig, json!({"waves": waves, "max_failures": 5})).await;
+    for wave in [2, 3] {
+        until(&rig, &id, "/hold/wave", wave).await;
+        steer(&rig, ADMIN, &id, "resume", json!({"wave": wave})).await;
+    }
+    until(&rig, &id, "/state", "failed").await;
+    steer(&rig, ADMIN, &id, "resume", json!({})).await;
+    let held = until(&rig, &id, "/hold/wave", 3).await;
+    assert_eq!(held["counts"], json!({"succeeded": 7, "pending": 1}));
 }

@@ -12,7 +12,7 @@ const AIMING = 2000;
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const link = /** @type {HTMLElement} */ (document.querySelector("#link"));
-const moved = /** @type {HTMLElement} */ (document.querySelector("#moved"));
+const held = /** @type {HTMLElement} */ (document.querySelector("#held"));
 const { source = location.href, subject } = main.dataset;
 
 /** Each part as the server last sent it, so that what a person has opened or typed is no change. */
@@ -90,7 +90,7 @@ function swapWaiting() {
     waiting.delete(id);
   }
   const isHeld = waiting.size > 0 && !pointed?.matches("a");
-  say(moved, isHeld ? "Things have moved on. The part that you are using stays as it was until you leave it." : "");
+  say(held, isHeld ? "Things have moved on. The part that you are using stays as it was until you leave it." : "");
 }
 
 /**
