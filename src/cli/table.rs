@@ -16,7 +16,8 @@ pub fn aligned<const N: usize>(
 ) -> Vec<String> {
     let rows = Vec::from_iter(rows.into_iter().map(|row| row.map(|cell| inert(&cell))));
     let (width, mut next) = (width.unwrap_or(usize::MAX), 0_usize);
-    let starts: [usize; N] = std::array::from_fn(|column| {
+    // Where each column starts, and whether on a further line.
+    let starts: [(usize, bool); N] = std::array::from_fn(|column| {
         let cells = || rows.iter().filter_map(|row| row.get(column));
         let widest = cells().map(|it| display_width(it)).max().unwrap_or(0);
         let word = cells()
@@ -24,29 +25,25 @@ pub fn aligned<const N: usize>(
             .map(display_width)
             .max();
         let needed = widest.min(MIN_WIDTH).max(word.unwrap_or(0));
-        let start = if next > 0 && next + needed > width {
-            GAP
-        } else {
-            next
-        };
+        let overflows = next > 0 && next + needed > width;
+        let start = if overflows { GAP } else { next };
         next = start + widest + GAP;
-        start
+        (start, overflows)
     });
     let mut lines = Vec::new();
     for row in &rows {
-        let (mut line, mut last_start) = (String::new(), 0);
-        for (index, (cell, start)) in row.iter().zip(starts).enumerate() {
+        let mut line = String::new();
+        for (cell, (start, overflows)) in row.iter().zip(starts) {
             let options = Options::new(width.saturating_sub(start).max(1));
             let options = options
                 .break_words(false)
                 .word_splitter(WordSplitter::NoHyphenation);
             for (number, piece) in textwrap::wrap(cell, options).iter().enumerate() {
-                let begins_line = number > 0 || (index > 0 && start <= last_start);
+                let begins_line = number > 0 || overflows;
                 lines.extend(begins_line.then(|| std::mem::take(&mut line)));
                 line += &" ".repeat(start.saturating_sub(display_width(&line)));
                 line += piece;
             }
-            last_start = start;
         }
         lines.push(line);
     }

@@ -12,7 +12,16 @@ from in_chromium import ask, chromium, sign_in
 from playwright.sync_api import Page, expect
 
 AXE = (Path(os.environ["NODE_PATH"]) / "axe-core/axe.min.js").read_text()
-LISTS = ["/", "/workspaces", "/runs", "/stats", "/rollouts", "/rules", "/sinks", "/audit"]
+LISTS = [
+    "/",
+    "/workspaces",
+    "/runs",
+    "/stats",
+    "/rollouts",
+    "/rules",
+    "/sinks",
+    "/audit",
+]
 OTHERS = ["/rules/stale-plans", "/sinks/audit"]
 
 FAULTS = """async () => {
@@ -51,7 +60,9 @@ def inspect(page: Page, name: str) -> list[str]:
         for scheme in ["light", "dark"]:
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)
-            faults += [f"{name} at {width} in {scheme}: {it}" for it in page.evaluate(FAULTS)]
+            faults += [
+                f"{name} at {width} in {scheme}: {it}" for it in page.evaluate(FAULTS)
+            ]
             if folder := os.environ.get("SCREENSHOTS"):
                 file = re.sub(r"\W+", "-", f"{name} {width} {scheme}")
                 page.screenshot(path=f"{folder}/{file}.png", full_page=True)

@@ -155,7 +155,10 @@ async function submit(event) {
   const fields = [...new FormData(form, event.submitter)].map(([name, value]) => [name, String(value)]);
   let problem = "runbell did not answer, so this may not have been done. Your text is kept; try again.";
   try {
-    const answer = await fetch(form.getAttribute("action") ?? "", { method: "POST", body: new URLSearchParams(fields) });
+    const answer = await fetch(form.getAttribute("action") ?? "", {
+      method: "POST",
+      body: new URLSearchParams(fields),
+    });
     const isSignedOut = new URL(answer.url).pathname === "/login";
     if (answer.ok && !isSignedOut) return location.assign(answer.url);
     if (isSignedOut) problem = "Your sign-in has ended. Copy your text, and reload the page.";
@@ -163,7 +166,9 @@ async function submit(event) {
   } catch {}
   form.ariaBusy = null;
   form.querySelector("[role=alert]")?.remove();
-  form.append(Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: problem }));
+  form.append(
+    Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: problem }),
+  );
 }
 
 /**
