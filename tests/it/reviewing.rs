@@ -285,6 +285,13 @@ async fn bad_waves_are_refused_with_their_cause() {
     preview(&["--waves", "1, 40%", "--skip", "acme/app-0"])
         .await
         .assert(0, &[waves]);
+    for (flag, gate) in [
+        ("--wave-approval", "an approval"),
+        ("--wave-pause=90s", "a pause of 1m 30s"),
+    ] {
+        let waves = format!("Wave 1\n  acme/app-0\nWave 2, after {gate}\n");
+        preview(&["--waves", "1", flag]).await.assert(0, &[&waves]);
+    }
     for (flags, words) in [
         (&["--waves", "0"][..], "waves.sizes"),
         (&["--waves", "150%"], "waves.sizes"),

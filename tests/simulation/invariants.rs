@@ -11,7 +11,7 @@ use super::{
     schedule::{History, PROTECTED, Schedule},
 };
 use crate::{
-    api::{self, State, StepState},
+    api::{self, State},
     sim::{self, Action, Status},
 };
 
@@ -27,7 +27,7 @@ pub struct Outcome {
     pub has_policy: bool,
     runs: BTreeMap<String, api::Run>,
     pub operations: Vec<api::Operation>,
-    rollouts: Vec<api::Rollout>,
+    pub rollouts: Vec<api::Rollout>,
     pub events: Vec<api::Event>,
     audit: Vec<api::AuditEntry>,
     pub history: History,
@@ -108,7 +108,9 @@ impl Outcome {
         self.nothing_is_confirmed_without_its_policies_met()?;
         self.a_rule_acts_once_for_a_cause_and_never_destroys()?;
         self.every_action_is_audited()?;
-        self.success_is_real_and_in_order()?;
+        self.success_is_real()?;
+        self.no_step_starts_before_its_turn()?;
+        self.no_step_starts_in_a_pause()?;
         self.each_report_comes_once_and_is_true()?;
         self.no_guarded_resource_is_changed_unseen()?;
         self.no_cursor_skips()
@@ -372,15 +374,11 @@ impl Outcome {
         Ok(())
     }
 
-    fn success_is_real_and_in_order(&self) -> Result<()> {
-        let in_tfe = |id: Option<&api::RunId>| {
-            self.in_tfe
-                .iter()
-                .find(|it| Some(it.id.to_string()) == id.map(ToString::to_string))
-        };
+    fn success_is_real(&self) -> Result<()> {
         for operation in &self.operations {
-            let has_applied =
-                in_tfe(operation.runs.last()).is_some_and(|it| it.status() == Status::Applied);
+            let has_applied = self
+                .run_in_tfe(operation.runs.last())
+                .is_some_and(|it| it.status() == Status::Applied);
             let has_succeeded = operation.state == State::Succeeded;
             ensure!(
                 has_applied || !has_succeeded,
@@ -392,19 +390,6 @@ impl Outcome {
                 "{} failed, and its run applied",
                 operation.id
             );
-        }
-        for rollout in &self.rollouts {
-            for step in &rollout.steps {
-                let Some(run) = in_tfe(step.run.as_ref()) else {
-                    continue;
-                };
-                for earlier in rollout.steps.iter().filter(|it| it.wave < step.wave) {
-                    let ended = in_tfe(earlier.run.as_ref()).and_then(sim::Run::ended_at);
-                    let is_in_order = earlier.state == StepState::Succeeded
-                        && ended.is_some_and(|it| it <= run.created_at);
-                    ensure!(is_in_order, "{} began a step before its turn", rollout.id);
-                }
-            }
         }
         Ok(())
     }
@@ -442,6 +427,11 @@ impl Outcome {
             );
         }
         Ok(())
+    }
+
+    pub fn run_in_tfe(&self, id: Option<&api::RunId>) -> Option<&sim::Run> {
+        let id = id?.as_str();
+        self.in_tfe.iter().find(|it| it.id.to_string() == id)
     }
 
     fn runs_of(&self, operation: &api::Operation) -> impl Iterator<Item = &sim::Run> {
@@ -535,12 +525,10 @@ async fn what_is_busy(schedule: &Schedule) -> Option<Option<String>> {
             .get::<api::RolloutPage>("/v1/rollouts")
             .await?
             .rollouts;
-        busy.extend(
-            rollouts
-                .iter()
-                .filter(|it| !it.is_final)
-                .map(|it| it.id.to_string()),
-        );
+        for rollout in rollouts.iter().filter(|it| !it.is_final) {
+            schedule.end_pause(rollout).await;
+            busy.push(rollout.id.to_string());
+        }
         let reported = schedule
             .get::<api::EventPage>("/v1/events?limit=1000&type=runbell.report.final")
             .await?;

@@ -12,6 +12,7 @@ mod invariants;
 mod log;
 mod network;
 mod rig;
+mod rollouts;
 mod rules;
 mod scenarios;
 mod schedule;

@@ -16,6 +16,7 @@ use super::{
     cluster::{Cluster, Launch, request},
     governance::{self, Governance},
     rig::{Reply, SECRET},
+    rollouts::Pause,
 };
 use crate::{
     api,
@@ -33,6 +34,9 @@ const STEPS: usize = 18;
 const WORKSPACES: usize = 4;
 /// Longer than the service keeps a caller waiting for TFE.
 pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Of a replica's clock.
+pub const MAX_SKEW: SignedDuration = SignedDuration::from_millis(400);
 
 /// Every operation guards it.
 pub const PROTECTED: &str = "aws_db_instance.main";
@@ -71,6 +75,7 @@ pub struct History {
     /// The ids that were answered, each with the `message` that it was asked for with.
     pub operations: Vec<(api::OperationId, String)>,
     pub rollouts: Vec<api::RolloutId>,
+    pub pauses: Vec<Pause>,
     /// Every name that a workspace has had, oldest first.
     pub names: Vec<(sim::WorkspaceId, String, Timestamp)>,
     /// By a consumer that follows the cursor.
@@ -247,19 +252,19 @@ impl Schedule {
                     .map(|it| (it.0.into(), it.1.into())),
             ),
             is_shared: true,
-            clock_skew: SignedDuration::from_millis(self.chaos.one_of([-400, 0, 400])),
+            clock_skew: MAX_SKEW * self.chaos.one_of([-1, 0, 1]),
             sinks: vec![self.sink()],
         };
         while self.cluster.start(number, launch()).await.is_err() {}
     }
 
-    fn any_workspace(&self) -> (sim::WorkspaceId, String) {
+    pub fn any_workspace(&self) -> (sim::WorkspaceId, String) {
         let (id, history) = (self.chaos.pick(&self.workspaces).unwrap(), self.history());
         let (_, name, _) = history.names.iter().rfind(|it| it.0 == id).unwrap();
         (id, format!("acme/{name}"))
     }
 
-    fn any_token(&self) -> &'static str {
+    pub fn any_token(&self) -> &'static str {
         self.chaos.one_of([
             "root-token",
             "root-token",
@@ -346,40 +351,6 @@ impl Schedule {
             Some(json!({})),
         );
         self.cluster.send(cancel, CLIENT_TIMEOUT).await;
-    }
-
-    async fn cancel_or_resume_rollout(&self) {
-        let Some(id) = self.chaos.pick(&self.history().rollouts) else {
-            return;
-        };
-        let path = format!(
-            "/v1/rollouts/{id}/{}",
-            self.chaos.one_of(["cancel", "resume"])
-        );
-        self.cluster
-            .send(
-                request("root-token", &path, Some(json!({}))),
-                CLIENT_TIMEOUT,
-            )
-            .await;
-    }
-
-    async fn start_rollout(&self, number: usize) {
-        let [first, second] = [(); 2].map(|()| self.any_workspace().1);
-        // Either a dependency or a wave keeps the two in order.
-        let (after, waves) = match number % 2 {
-            0 => (json!([first]), json!(null)),
-            _ => (json!([]), json!({"sizes": [1], "pause": "3s"})),
-        };
-        let steps = json!([{"workspace": first}, {"workspace": second, "after": after}]);
-        let body = json!({"kind": "apply", "confirm": "auto", "steps": steps, "waves": waves, "guards": {"protect": [PROTECTED]}});
-        let (token, key) = (self.any_token(), format!("step-{number}"));
-        if let Some(rollout) = self
-            .post_until_answered::<api::Rollout>(token, "/v1/rollouts", body, &key)
-            .await
-        {
-            self.history().rollouts.push(rollout.id);
-        }
     }
 
     /// Up to three people decide on one run at about the same time, some of them in TFE itself.

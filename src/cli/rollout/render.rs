@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    api::{Hold, Rollout, RolloutStep, State, StepState},
+    api::{Hold, Rollout, RolloutStep, State, StepState, WavesRequest},
     cli::{
         output::{self, line},
         wait,
@@ -82,9 +82,18 @@ pub fn advice(rollout: &Rollout) -> Option<String> {
     })
 }
 
-pub fn waves(rollout: &Rollout) -> io::Result<()> {
+pub fn waves(rollout: &Rollout, asked: Option<&WavesRequest>) -> io::Result<()> {
+    // A plan ignores the waves that were asked for.
+    let gate = match asked.filter(|_| rollout.waves.is_some()) {
+        Some(WavesRequest { approval: true, .. }) => ", after an approval".to_owned(),
+        Some(WavesRequest {
+            pause: Some(pause), ..
+        }) => format!(", after a pause of {pause}"),
+        _ => String::new(),
+    };
     for (steps, wave) in rollout.steps.chunk_by(|a, b| a.wave == b.wave).zip(1..) {
-        line(format_args!("Wave {wave}"))?;
+        let gate = if wave > 1 { gate.as_str() } else { "" };
+        line(format_args!("Wave {wave}{gate}"))?;
         for step in steps {
             let note = if step.left_out { " (left out)" } else { "" };
             line(format_args!("  {}{note}", step.workspace))?;

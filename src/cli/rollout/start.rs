@@ -95,7 +95,7 @@ pub async fn start(client: &Client, kind: Kind, args: Start, json: bool) -> anyh
     match (args.mermaid, json) {
         (true, _) => render::mermaid(&rollout),
         (_, true) => output::json(&rollout),
-        _ => render::waves(&rollout),
+        _ => render::waves(&rollout, request.waves.as_ref()),
     }?;
     Ok(Exit::Success)
 }
