@@ -313,13 +313,13 @@ pub async fn patiently<T, F: Future<Output = Result<T>>>(request: impl FnMut() -
     repeat(Error::is_transient, request).await
 }
 
-/// The same, but it gives up with the first failure after `patience`.
-pub async fn for_a_while<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
+/// The same, but it gives up with the first failure after `retry_time`.
+pub async fn retry_for<T, F: Future<Output = Result<T>>>(
+    retry_time: Duration,
     request: impl FnMut() -> F,
 ) -> Result<T> {
     let began = tokio::time::Instant::now();
-    let goes_on = |error: &Error| error.is_transient() && began.elapsed() < patience;
+    let goes_on = |error: &Error| error.is_transient() && began.elapsed() < retry_time;
     repeat(goes_on, request).await
 }
 

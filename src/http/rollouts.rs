@@ -140,9 +140,12 @@ pub async fn group_plans(
     permit: Permit<Read>,
     Id(id): Id<RolloutId>,
 ) -> Result<Json<api::PlanGroups>> {
-    let patience = Duration::from_secs(10);
+    let time_limit = Duration::from_secs(10);
     Ok(Json(
-        app.services.rollouts.plans(&permit, &id, patience).await?,
+        app.services
+            .rollouts
+            .plans(&permit, &id, time_limit)
+            .await?,
     ))
 }
 

@@ -19,7 +19,7 @@ use super::{
         Role::{Computed, Optional, Required},
         Schema,
     },
-    session::{APPLY_PATIENCE, PLAN_PATIENCE, Session},
+    session::{APPLY_RETRY_TIME, PLAN_RETRY_TIME, Session},
     value::Value,
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
         StepRequest, StepState, Type, Until, WavesRequest, Workspace,
         text::{counted, some_of},
     },
-    client::{self, for_a_while, patiently},
+    client::{self, patiently, retry_for},
 };
 
 /// Failed steps whose errors are shown, and workspaces that a message names.
@@ -123,7 +123,7 @@ pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()
     let is_imported = recorded.state == State::Imported;
     if let Some(id) = (recorded.id.parse().ok()).filter(|_| is_imported || recorded.is_under_way())
     {
-        let own = for_a_while(PLAN_PATIENCE, || session.client.rollout(&id)).await;
+        let own = retry_for(PLAN_RETRY_TIME, || session.client.rollout(&id)).await;
         match client::optional(own)? {
             Some(it)
                 if is_imported && (it.kind, it.state) == (Kind::Apply, api::State::Succeeded) =>
@@ -140,23 +140,23 @@ pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()
             own => own.iter().for_each(|it| record(state, it)),
         }
     }
-    let recent = recent(session, PLAN_PATIENCE).await?;
+    let recent = recent(session, PLAN_RETRY_TIME).await?;
     if !is_imported && (recent.iter()).any(|it| recorded.is_followed_by(it.reference.as_deref())) {
         state.set("state", State::Incomplete);
     }
     Ok(())
 }
 
-async fn recent(session: &Session<'_>, patience: Duration) -> client::Result<Vec<Rollout>> {
+async fn recent(session: &Session<'_>, retry_time: Duration) -> client::Result<Vec<Rollout>> {
     let query = RolloutsQuery::default();
-    Ok(for_a_while(patience, || session.client.rollouts(&query))
+    Ok(retry_for(retry_time, || session.client.rollouts(&query))
         .await?
         .rollouts)
 }
 
 /// The newest that was started for this purpose.
 async fn earlier(session: &Session<'_>, reference: &str) -> client::Result<Option<Rollout>> {
-    let mut recent = recent(session, APPLY_PATIENCE).await?.into_iter();
+    let mut recent = recent(session, APPLY_RETRY_TIME).await?.into_iter();
     Ok(recent.find(|it| it.reference.as_deref() == Some(reference)))
 }
 
@@ -167,7 +167,7 @@ pub async fn apply(
     recorded: &Recorded,
     reference: &str,
 ) -> Result<()> {
-    let recent = recent(session, APPLY_PATIENCE).await?;
+    let recent = recent(session, APPLY_RETRY_TIME).await?;
     let newest = (recent.iter()).find(|it| recorded.is_followed_by(it.reference.as_deref()));
     // An earlier creation with the same inputs may have been destroyed since.
     let still_stands = |it: &Rollout| {
@@ -255,7 +255,7 @@ fn request(block: &Object, kind: Kind, reference: &str) -> Result<RolloutRequest
 }
 
 async fn start(session: &Session<'_>, request: &RolloutRequest) -> Result<Rollout> {
-    let started = for_a_while(APPLY_PATIENCE, || session.client.start_rollout(request)).await;
+    let started = retry_for(APPLY_RETRY_TIME, || session.client.start_rollout(request)).await;
     started.map_err(|error| match error.status() {
         Some(400) => Diagnostic::invalid("steps", error),
         _ => error.into(),
@@ -263,7 +263,7 @@ async fn start(session: &Session<'_>, request: &RolloutRequest) -> Result<Rollou
 }
 
 async fn with_steps(session: &Session<'_>, id: &RolloutId) -> client::Result<Rollout> {
-    for_a_while(APPLY_PATIENCE, || session.client.rollout(id)).await
+    retry_for(APPLY_RETRY_TIME, || session.client.rollout(id)).await
 }
 
 fn record(state: &mut Object, rollout: &Rollout) {

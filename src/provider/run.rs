@@ -13,7 +13,7 @@ use super::{
         Role::{Computed, Optional},
         Schema,
     },
-    session::{APPLY_PATIENCE, PLAN_PATIENCE, Session},
+    session::{APPLY_RETRY_TIME, PLAN_RETRY_TIME, Session},
     value::Value,
     workspace::{self, Choice},
 };
@@ -22,7 +22,7 @@ use crate::{
         self, Kind, Operation, OperationId, OperationRequest, OperationWaitQuery, OperationsQuery,
         Run, RunId, Several, Type, Workspace, WorkspaceId, WorkspaceRef,
     },
-    client::{self, for_a_while, patiently},
+    client::{self, patiently, retry_for},
 };
 
 /// Of a workspace's operations, so many of the newest are searched for the resource's own.
@@ -101,7 +101,7 @@ pub fn plan_secrets(prior: &Object, planned: &mut Object) {
 pub async fn read_secrets(session: &mut Session<'_>, planned: &mut Object) -> Result<()> {
     // The other attributes must stay as they were planned.
     let (workspace, mut read) = (Applied::workspace(planned)?, planned.clone());
-    workspace::read_processed(session, &mut read, workspace, APPLY_PATIENCE).await?;
+    workspace::read_processed(session, &mut read, workspace, APPLY_RETRY_TIME).await?;
     planned.set("sensitive_outputs", read.get("sensitive_outputs").clone());
     Ok(())
 }
@@ -120,7 +120,7 @@ pub fn destroy_warning(state: &Object) -> Result<Diagnostic> {
 pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()> {
     let (recorded, workspace) = (state.read::<Recorded>()?, Applied::workspace(state)?);
     let choice = state.read::<Choice>()?;
-    let answer = match workspace::ask(session, workspace.clone(), &choice, PLAN_PATIENCE).await {
+    let answer = match workspace::ask(session, workspace.clone(), &choice, PLAN_RETRY_TIME).await {
         Err(error) if error.is_not_found() && recorded.state != State::Imported => {
             let summary = format_args!("{workspace} is left as it was recorded");
             session.notes.push(Diagnostic::warning(summary, error));
@@ -139,10 +139,10 @@ pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()
         return Ok(());
     }
     if let Some(id) = recorded.id.parse().ok().filter(|_| recorded.is_under_way()) {
-        let own = for_a_while(PLAN_PATIENCE, || session.client.operation(&id)).await;
+        let own = retry_for(PLAN_RETRY_TIME, || session.client.operation(&id)).await;
         client::optional(own)?.inspect(|it| record(state, it));
     }
-    let recent = recent(session, &answer.workspace.workspace, PLAN_PATIENCE).await?;
+    let recent = recent(session, &answer.workspace.workspace, PLAN_RETRY_TIME).await?;
     if (recent.iter()).any(|it| recorded.is_followed_by(it.reference.as_deref())) {
         state.set("state", State::Incomplete);
     }
@@ -152,14 +152,14 @@ pub async fn refresh(session: &mut Session<'_>, state: &mut Object) -> Result<()
 async fn recent(
     session: &Session<'_>,
     workspace: &Workspace,
-    patience: Duration,
+    retry_time: Duration,
 ) -> client::Result<Vec<Operation>> {
     let query = OperationsQuery {
         workspace: Several(Vec::from_iter(workspace.to_string().parse())),
         limit: Some(RECENT),
         ..OperationsQuery::default()
     };
-    let page = for_a_while(patience, || session.client.operations(&query)).await?;
+    let page = retry_for(retry_time, || session.client.operations(&query)).await?;
     Ok(page.operations)
 }
 
@@ -180,7 +180,7 @@ pub async fn apply(session: &mut Session<'_>, planned: &mut Object, reference: &
     planned.set("sensitive_outputs", Value::Null);
     if operation.is_final {
         let workspace = WorkspaceRef::Id(operation.workspace_id);
-        workspace::read_processed(session, planned, workspace, APPLY_PATIENCE).await?;
+        workspace::read_processed(session, planned, workspace, APPLY_RETRY_TIME).await?;
     }
     Ok(())
 }
@@ -198,7 +198,7 @@ fn record(state: &mut Object, operation: &Operation) {
 pub async fn destroy(session: &mut Session<'_>, state: &Object, reference: &str) -> Result<()> {
     // The service joins a destroy that is under way, but not one that ended while Terraform was away.
     if let Some(name) = state.read::<Applied>()?.workspace_name {
-        let recent = recent(session, &name, APPLY_PATIENCE).await?;
+        let recent = recent(session, &name, APPLY_RETRY_TIME).await?;
         let newest = (recent.iter()).find(|it| matches!(it.kind, Kind::Apply | Kind::Destroy));
         if newest.is_some_and(|it| {
             it.reference.as_deref() == Some(reference) && it.state == api::State::Succeeded
@@ -217,14 +217,14 @@ pub async fn destroy(session: &mut Session<'_>, state: &Object, reference: &str)
 /// An import has no operation, and an old one may be gone.
 pub async fn release(session: &Session<'_>, id: Option<OperationId>) -> Result<()> {
     if let Some(id) = id {
-        let released = for_a_while(APPLY_PATIENCE, || session.client.release_revision(&id));
+        let released = retry_for(APPLY_RETRY_TIME, || session.client.release_revision(&id));
         client::optional(released.await)?;
     }
     Ok(())
 }
 
 async fn start(session: &mut Session<'_>, request: &OperationRequest) -> Result<Operation> {
-    let started = for_a_while(APPLY_PATIENCE, || session.client.start_operation(request)).await;
+    let started = retry_for(APPLY_RETRY_TIME, || session.client.start_operation(request)).await;
     started.map_err(|error| match error.is_not_found() {
         true => Diagnostic::from(error).on("workspace"),
         false => error.into(),

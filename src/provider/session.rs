@@ -22,9 +22,9 @@ use crate::{
 };
 
 /// How long a plan waits for a service that is away.
-pub const PLAN_PATIENCE: Duration = Duration::from_secs(10);
+pub const PLAN_RETRY_TIME: Duration = Duration::from_secs(10);
 /// The same for an apply that has yet to start its run. After that it waits as long as it takes.
-pub const APPLY_PATIENCE: Duration = Duration::from_mins(1);
+pub const APPLY_RETRY_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Provider {

@@ -14,12 +14,12 @@ use super::{
         Role::{Computed, Optional, Required, Secret},
         Schema,
     },
-    session::{PLAN_PATIENCE, Provider, Session},
+    session::{PLAN_RETRY_TIME, Provider, Session},
     value::Value,
 };
 use crate::{
     api::{Output, OutputsQuery, Run, Type, WorkspaceOutputs, WorkspaceRef},
-    client::{self, for_a_while},
+    client::{self, retry_for},
 };
 
 pub const NAME: &str = "runbell_workspace";
@@ -94,7 +94,7 @@ pub async fn read(
 ) -> Result<Object> {
     let mut session = provider.session(&block, notes)?;
     let workspace = block.read::<Choice>()?.workspace()?;
-    let read = read_processed(&mut session, &mut block, workspace, PLAN_PATIENCE);
+    let read = read_processed(&mut session, &mut block, workspace, PLAN_RETRY_TIME);
     let it = provider.unless_stopped(read).await?.workspace;
     block.set("id", Some(&it.id));
     block.set("state", Some(it.state));
@@ -107,13 +107,13 @@ pub async fn ask(
     session: &Session<'_>,
     workspace: WorkspaceRef,
     choice: &Choice,
-    patience: Duration,
+    retry_time: Duration,
 ) -> client::Result<WorkspaceOutputs> {
     let query = OutputsQuery {
         workspace,
         sensitive: choice.read_sensitive_outputs,
     };
-    for_a_while(patience, || session.client.outputs(&query)).await
+    retry_for(retry_time, || session.client.outputs(&query)).await
 }
 
 /// Sets the outputs, once TFE has them.
@@ -121,11 +121,11 @@ pub async fn read_processed(
     session: &mut Session<'_>,
     block: &mut Object,
     workspace: WorkspaceRef,
-    patience: Duration,
+    retry_time: Duration,
 ) -> Result<WorkspaceOutputs> {
     let (choice, began) = (block.read::<Choice>()?, Instant::now());
     loop {
-        let answer = ask(session, workspace.clone(), &choice, patience).await?;
+        let answer = ask(session, workspace.clone(), &choice, retry_time).await?;
         if !answer.processing {
             record(session, block, &answer)?;
             return Ok(answer);

@@ -152,13 +152,13 @@ pub async fn page(
     let (rollouts, permit) = (&app.services.rollouts, &visitor.permit(Read)?);
     let (mut it, path) = (rollouts.get(permit, &id).await?, format!("/rollouts/{id}"));
     it.explain_pending_steps();
-    let patience = if view.read {
+    let time_limit = if view.read {
         READING_TIME
     } else {
         Duration::ZERO
     };
     let plans = match it.kind == Kind::Plan || it.counts.contains_key(&StepState::Waiting) {
-        true => rollouts.plans(permit, &id, patience).await?,
+        true => rollouts.plans(permit, &id, time_limit).await?,
         false => Default::default(),
     };
     let link = |from: usize, read: &str| {

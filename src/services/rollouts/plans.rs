@@ -54,16 +54,16 @@ impl Shape {
 }
 
 impl Rollouts {
-    /// It starts to read plans from TFE for as long as `patience` lasts, and counts the rest as unread.
+    /// It starts no read of a plan from TFE after `time_limit`, and counts the rest as unread.
     pub async fn plans(
         &self,
         principal: &Permit<Read>,
         id: &RolloutId,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<PlanGroups> {
         let (runs, deadline) = (
             self.runs_to_group(principal, id).await?,
-            Instant::now() + patience,
+            Instant::now() + time_limit,
         );
         // Plans that cannot be read must not keep the others from their first try.
         let may_retry = runs.iter().all(|run| self.shapes.contains_key(&run.id));
