@@ -66,6 +66,9 @@ async fn main() {
         "/runs?phase=errored&q=prod-44",
         "/runs?workspace=acme/prod-4&phase=canceled",
         "/runs?workspace=acme/prod-44*",
+        "/runs?workspace=prod-44",
+        "/runs?author=nobody",
+        "/runs?q=run-zzzz",
     ];
     let others = [
         &format!("/runs/{}", run.as_str().unwrap()),

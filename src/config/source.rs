@@ -128,6 +128,14 @@ pub fn read_table(path: &Path) -> Result<Table, Error> {
             + 1;
         let problem = match error.span().and_then(|span| text.get(span)) {
             Some(key) if error.message() == "duplicate key" => format!("duplicate key `{key}`"),
+            // Web pages and chats put these in, and no editor shows them.
+            _ if text
+                .lines()
+                .nth(line - 1)
+                .is_some_and(|it| it.contains('\u{a0}')) =>
+            {
+                format!("{}; the line has a no-break space", error.message())
+            }
             _ => error.message().to_owned(),
         };
         Error::new(format!("{}, line {line}", path.display()), problem)

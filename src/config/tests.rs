@@ -226,6 +226,14 @@ fn a_syntax_error_gives_the_line_but_not_its_text() {
 }
 
 #[test]
+fn a_no_break_space_is_named() {
+    for line in ["token =\u{a0}'a'", "token\u{a0}= 'a'", "\u{a0}token = 'a'"] {
+        let error = load(&format!("[tfe]\n{line}"), &[SECRET]).unwrap_err();
+        assert!(error.to_string().contains("no-break space"), "{error}");
+    }
+}
+
+#[test]
 fn a_duplicate_key_is_named() {
     let error = load("[tfe]\ntoken = 'a'\ntoken = 'b'", &[SECRET])
         .unwrap_err()

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, os::unix::fs::PermissionsExt};
 
-use runbell::sim::{RunSpec, Status};
+use runbell::sim::{Failure, RunSpec, Status};
 use serde_json::json;
 
 use crate::support::*;
@@ -117,6 +117,29 @@ async fn a_wait_has_a_spinner_at_a_terminal_and_plain_lines_elsewhere() {
             .stderr
             .contains(['\x1b', '\r'])
     );
+}
+
+#[tokio::test]
+async fn a_large_rollout_puts_only_what_needs_attention_on_the_screen() {
+    let rig = Rig::start(&[]).await;
+    (0..20).for_each(|n| rig.script(&format!("acme/app-{n}"), RunSpec::default()));
+    rig.script("acme/broken", failing(Failure::Plan));
+    let id = rig
+        .roll_out(json!({"steps": [{"workspace": "acme/*"}]}))
+        .await;
+    let mut shown = Process::on_screen(rig.home.path(), &["wait", &id], &rig.client_variables());
+    let shown = shown.finish().await;
+    let words = [
+        "acme/broken",
+        "lists all 21 steps",
+        "20 succeeded, 1 failed",
+    ];
+    assert!(!shown.assert(3, &words).stderr.contains("acme/app-"));
+
+    let piped = rig.command(&["wait", &id]).await;
+    for text in [&piped.stdout, &piped.stderr] {
+        assert_eq!(text.matches("acme/app-").count(), 20, "{text}");
+    }
 }
 
 #[tokio::test]

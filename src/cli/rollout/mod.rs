@@ -209,7 +209,7 @@ pub async fn show(client: &Client, id: &RolloutId, json: bool) -> anyhow::Result
     if json {
         return Ok(output::json(&rollout)?);
     }
-    render::table(&rollout)?;
+    render::table(&rollout, |_| true)?;
     Ok(render::conclusion(&rollout)?)
 }
 

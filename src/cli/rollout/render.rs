@@ -1,6 +1,6 @@
 //! A rollout as a table, as waves and as a graph.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
 use crate::{
     api::{Hold, Rollout, RolloutStep, State, StepState, WavesRequest},
@@ -9,6 +9,17 @@ use crate::{
         wait,
     },
 };
+
+/// In a larger rollout, a line for each step would push those that need attention off the screen.
+const MAX_STEPS_ON_SCREEN: usize = 20;
+
+/// Whether one who follows the rollout on `stream` gets a line for the step.
+pub fn is_worth_a_line(rollout: &Rollout, step: &RolloutStep, stream: &impl IsTerminal) -> bool {
+    use StepState::{Canceled, Failed, Waiting};
+    rollout.steps.len() <= MAX_STEPS_ON_SCREEN
+        || matches!(step.state, Waiting | Failed | Canceled)
+        || !stream.is_terminal()
+}
 
 pub fn standing(step: &RolloutStep) -> String {
     match (step.state, &step.detail, &step.run) {
@@ -21,7 +32,7 @@ pub fn standing(step: &RolloutStep) -> String {
     }
 }
 
-pub fn table(rollout: &Rollout) -> io::Result<()> {
+pub fn table(rollout: &Rollout, is_shown: impl Fn(&RolloutStep) -> bool) -> io::Result<()> {
     let mut rollout = rollout.clone();
     rollout.explain_pending_steps();
     let row = |step: &RolloutStep| {
@@ -38,7 +49,15 @@ pub fn table(rollout: &Rollout) -> io::Result<()> {
         ]
     };
     let heading = ["WAVE", "WORKSPACE", "RUN", "STATE"].map(str::to_owned);
-    output::table([heading].into_iter().chain(rollout.steps.iter().map(row)))
+    let rows = Vec::from_iter(rollout.steps.iter().filter(|it| is_shown(it)).map(row));
+    if rows.len() < rollout.steps.len() {
+        let (id, all) = (&rollout.id, rollout.steps.len());
+        output::progress(format_args!("`runbell show {id}` lists all {all} steps."));
+    }
+    match rows.is_empty() {
+        true => Ok(()),
+        false => output::table([heading].into_iter().chain(rows)),
+    }
 }
 
 /// How it stands, and on standard error what to do next.

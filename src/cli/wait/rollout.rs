@@ -1,6 +1,6 @@
 //! Following a rollout, step by step.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, io};
 
 use super::{Limit, timed_out};
 use crate::{
@@ -35,7 +35,9 @@ pub async fn wait(
         render::advice(&rollout).inspect(|it| progress(it));
         return Ok(exit);
     }
-    let _ = render::table(&rollout);
+    let _ = render::table(&rollout, |step| {
+        render::is_worth_a_line(&rollout, step, &io::stdout())
+    });
     if rollout.kind == Kind::Plan && rollout.is_final {
         match limit
             .for_a_first_look()
@@ -89,6 +91,7 @@ async fn follow(client: &Client, rollout: &mut Rollout, until: Until) -> client:
                 .insert(step.workspace.clone(), standing.clone())
                 .as_ref()
                 != Some(&standing)
+                && render::is_worth_a_line(rollout, step, &io::stderr())
             {
                 let (at, all) = (time(rollout.updated_at), rollout.steps.len());
                 progress(format_args!(

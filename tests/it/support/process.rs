@@ -70,6 +70,17 @@ impl Process {
 
     /// With a terminal as its standard input and error. Returns the keyboard too.
     pub fn at_terminal(home: &Path, args: &[&str], variables: &[(String, String)]) -> (Self, File) {
+        Self::spawn_at_terminal(command(&binary(), home, args, variables))
+    }
+
+    /// With its standard output on the terminal too, so that `stderr` has all that it prints.
+    pub fn on_screen(home: &Path, args: &[&str], variables: &[(String, String)]) -> Self {
+        let binary = binary();
+        let args = [&["-c", r#"exec "$0" "$@" >&2"#, &binary], args].concat();
+        Self::spawn_at_terminal(command("/bin/sh", home, &args, variables)).0
+    }
+
+    fn spawn_at_terminal(mut command: Command) -> (Self, File) {
         let ours =
             pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         pty::grantpt(&ours)
@@ -84,11 +95,7 @@ impl Process {
             )
             .unwrap()
         };
-        let child = command(&binary(), home, args, variables)
-            .stdin(theirs())
-            .stderr(theirs())
-            .spawn()
-            .unwrap();
+        let child = command.stdin(theirs()).stderr(theirs()).spawn().unwrap();
         let keyboard = File::from(ours);
         let screen = tokio::fs::File::from_std(keyboard.try_clone().unwrap());
         (Self::of(child, collect(screen)), keyboard)
