@@ -53,7 +53,9 @@ pub async fn page(
         visitor.permit(Read)?,
         filter.question(&app, &visitor).await?,
     );
-    let it = overview.attention(&permit, &question, limit).await?;
+    let it = overview
+        .attention(&permit, &question, limit, MAX_SORTED)
+        .await?;
     let activity = overview.activity(&permit, &question, view.window).await?;
     let link = |window: Window, all: bool| {
         let window = if window == Window::default() {
@@ -66,10 +68,7 @@ pub async fn page(
             &[("window", &window), ("all", if all { "true" } else { "" })],
         )
     };
-    let waiting = overview
-        .waiting_runs(&permit, &question, MAX_SORTED)
-        .await?;
-    let (yours, others) = sort_out(&app, &visitor, waiting, it.waiting.total, limit).await?;
+    let (yours, others) = sort_out(&app, &visitor, &it.waiting, limit).await?;
     let held = held_rollouts(&app, &visitor).await?;
     let for_you = yours.total + held.len();
     let more = match view.all {
@@ -141,26 +140,25 @@ fn tiles(it: &Overview) -> Markup {
 async fn sort_out(
     app: &App,
     visitor: &Visitor,
-    waiting: Vec<Run>,
-    total: usize,
+    waiting: &Listed<Run>,
     limit: usize,
 ) -> runtime::Result<(Listed<Run>, Listed<Run>)> {
     let (mut yours, mut others) = (Vec::new(), Vec::new());
-    for run in waiting {
-        let standing = Standing::of(app, visitor, &run).await?;
-        match standing.obstacle(awaited_action(&run)) {
+    for run in &waiting.items {
+        let standing = Standing::of(app, visitor, run).await?;
+        match standing.obstacle(awaited_action(run)) {
             None => yours.push(run),
             Some(_) => others.push(run),
         }
     }
-    let listed = |total, mut items: Vec<Run>| {
-        items.truncate(limit);
-        Listed { items, total }
+    let listed = |total, runs: Vec<&Run>| Listed {
+        items: runs.into_iter().take(limit).cloned().collect(),
+        total,
     };
     let count = yours.len();
     Ok((
         listed(count, yours),
-        listed(total.saturating_sub(count), others),
+        listed(waiting.total.saturating_sub(count), others),
     ))
 }
 

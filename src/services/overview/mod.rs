@@ -49,8 +49,8 @@ impl Overview {
             selector: query.selector(),
             ..Question::default()
         };
-        self.attention(principal, &question, page_size(query.limit, 100)?)
-            .await
+        let limit = page_size(query.limit, 100)?;
+        self.attention(principal, &question, limit, limit).await
     }
 
     pub async fn attention(
@@ -58,6 +58,7 @@ impl Overview {
         principal: &Permit<Read>,
         question: &Question,
         limit: usize,
+        waiting_limit: usize,
     ) -> Result<api::Overview> {
         let search = self.search_for(principal, question).await?;
         let mut reader = self.runtime.store.scan().await?;
@@ -72,7 +73,11 @@ impl Overview {
             resources: it.resources,
         });
         Ok(api::Overview {
-            waiting: listed(reader.live_runs(Attention::Person, &search, limit).await?),
+            waiting: listed(
+                reader
+                    .live_runs(Attention::Person, &search, waiting_limit)
+                    .await?,
+            ),
             stuck: listed(reader.live_runs(Attention::Stuck, &search, limit).await?),
             failed: listed(reader.failed_runs(&search, limit).await?),
             at_work: listed(reader.live_runs(Attention::AtWork, &search, limit).await?),
@@ -81,19 +86,6 @@ impl Overview {
                 total,
             },
         })
-    }
-
-    /// Oldest first.
-    pub async fn waiting_runs(
-        &self,
-        principal: &Permit<Read>,
-        question: &Question,
-        limit: usize,
-    ) -> Result<Vec<api::Run>> {
-        let search = self.search_for(principal, question).await?;
-        let mut reader = self.runtime.store.scan().await?;
-        let (runs, _) = reader.live_runs(Attention::Person, &search, limit).await?;
-        Ok(runs.iter().map(api::Run::summary).collect())
     }
 
     pub async fn activity(
