@@ -1,22 +1,19 @@
 //! What must hold after any schedule, once things have come to rest.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tokio::time::sleep;
 
 use super::{
     log,
     schedule::{History, PROTECTED, Schedule},
+    settling::settle,
 };
 use crate::{
     api::{self, State},
     sim::{self, Action, Status},
 };
-
-const ROUND: Duration = Duration::from_secs(4);
-const MAX_ROUNDS: usize = 150;
 
 /// Everything, as TFE has it and as the service has it.
 pub struct Outcome {
@@ -34,21 +31,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Decides whatever waits for a person, until nothing is left to do.
     pub async fn at_rest(schedule: &Schedule) -> Result<Self> {
-        let mut busy = String::new();
-        for _ in 0..MAX_ROUNDS {
-            sleep(ROUND).await;
-            match what_is_busy(schedule).await {
-                Some(None) => {
-                    return Self::read(schedule)
-                        .await
-                        .context("the service does not answer");
-                }
-                found => busy = found.flatten().unwrap_or(busy),
-            }
-        }
-        bail!("it never came to rest: {busy}")
+        settle(schedule).await?;
+        Self::read(schedule)
+            .await
+            .context("the service does not answer")
     }
 
     async fn read(schedule: &Schedule) -> Option<Self> {
@@ -470,80 +457,4 @@ pub fn ours(run: &sim::Run) -> impl Iterator<Item = &sim::RunEvent> {
     run.events
         .iter()
         .filter(|it| it.action.is_some() && it.actor == "release-bot")
-}
-
-/// `Some(None)` if nothing is. It also plays the person who decides, in TFE, whatever waits for one.
-async fn what_is_busy(schedule: &Schedule) -> Option<Option<String>> {
-    let (cluster, mut busy) = (&schedule.cluster, Vec::new());
-    let runs = schedule
-        .get::<api::RunPage>("/v1/runs?limit=1000")
-        .await?
-        .runs;
-    let operations = schedule
-        .get::<api::OperationPage>("/v1/operations?limit=1000")
-        .await?
-        .operations;
-    for theirs in cluster.sim.runs() {
-        let ours = runs
-            .iter()
-            .find(|it| it.id.as_str() == theirs.id.to_string());
-        let owner = operations
-            .iter()
-            .find(|it| theirs.message().contains(it.id.as_str()));
-        // A duplicate, or the run of an operation that confirms or stops it, is runbell's to end.
-        let is_left_to_people = match (ours, owner) {
-            (Some(run), Some(owner)) => {
-                owner.state == State::Waiting && owner.runs.last() == Some(&run.id)
-            }
-            _ => true,
-        };
-        if is_left_to_people && (theirs.is_confirmable() || theirs.is_overridable()) {
-            let is_approved =
-                theirs.is_confirmable() && ours.is_some() && cluster.chaos.chance(0.5);
-            let _ = cluster.sim.act(
-                theirs.id,
-                if is_approved {
-                    Action::Confirm
-                } else {
-                    Action::Discard
-                },
-            );
-        }
-        if !theirs.is_final() || ours.map_or(schedule.has_sweep, |it| !it.is_final) {
-            busy.push(format!(
-                "{} is `{}`, and here {:?}",
-                theirs.id,
-                theirs.status(),
-                ours.map(|it| &it.status)
-            ));
-        }
-    }
-    let unfinished = operations.iter().filter(|it| !it.is_final);
-    busy.extend(unfinished.map(|it| format!("{} is `{}`: {:?}", it.id, it.state, it.detail)));
-    if busy.is_empty() {
-        let rollouts = schedule
-            .get::<api::RolloutPage>("/v1/rollouts")
-            .await?
-            .rollouts;
-        for rollout in rollouts.iter().filter(|it| !it.is_final) {
-            schedule.end_pause(rollout).await;
-            busy.push(rollout.id.to_string());
-        }
-        let reported = schedule
-            .get::<api::EventPage>("/v1/events?limit=1000&type=runbell.report.final")
-            .await?;
-        let unreported = runs.iter().filter(|run| {
-            reported
-                .events
-                .iter()
-                .all(|it| it.subject != run.id.as_str())
-        });
-        busy.extend(unreported.map(|run| format!("the report of {}", run.id)));
-        let sink: api::Sink = schedule.get("/v1/sinks/recorder").await?;
-        busy.extend((sink.lag > 0).then(|| "the sink".to_owned()));
-        let in_flight =
-            cluster.calls_in_flight.len() + cluster.sim.inspect(sim::World::webhooks_in_flight);
-        busy.extend((in_flight > 0).then(|| "the network".to_owned()));
-    }
-    Some((!busy.is_empty()).then(|| busy.join("; ")))
 }

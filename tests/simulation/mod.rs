@@ -17,3 +17,4 @@ mod rules;
 mod scenarios;
 mod schedule;
 mod seeds;
+mod settling;
